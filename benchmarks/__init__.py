@@ -1,0 +1,1 @@
+"""Each operator beside the library it replaces. Run it with `make bench`."""

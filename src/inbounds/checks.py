@@ -1,0 +1,117 @@
+"""Argument errors: each names the argument, what arrived, what was expected and the remedy."""
+
+from collections.abc import Collection, Sequence
+
+import torch
+from torch import Tensor
+
+HALVES = (torch.float16, torch.bfloat16)
+FLOATS = (*HALVES, torch.float32, torch.float64)
+
+
+class ArgumentError(ValueError, RuntimeError):
+    """An operator refused an argument before launching anything.
+
+    The libraries we replace raise ``ValueError`` for some bad arguments and ``RuntimeError`` for
+    others. This is both, so an existing ``except`` clause still catches it.
+    """
+
+
+def wide(dtype: torch.dtype) -> torch.dtype:
+    """The dtype in which coordinates and sums are kept for data of this dtype."""
+    return torch.float32 if dtype in HALVES else dtype
+
+
+def tensors(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if not isinstance(value, Tensor):
+            raise TypeError(
+                f"`{name}` is of type {type(value).__name__}, but a tensor was expected. "
+                "Convert it with torch.as_tensor."
+            )
+
+
+def same_device(**arguments: Tensor | None) -> None:
+    """Every tensor must be on the device of the first."""
+    (first, anchor), *others = arguments.items()
+    assert anchor is not None
+    for name, value in others:
+        if value is not None and value.device != anchor.device:
+            raise ArgumentError(
+                f"`{name}` is on {value.device}, but `{first}` is on {anchor.device}. "
+                f"Move it with `{name}.to('{anchor.device}')`. If a module holds it as a plain "
+                "attribute, Module.to() leaves it behind: make it an nn.Parameter to learn it, or "
+                "keep it fixed with register_buffer()."
+            )
+
+
+def dimensions(name: str, value: Tensor, layouts: dict[int, str]) -> None:
+    if value.dim() not in layouts:
+        raise ArgumentError(
+            f"`{name}` has shape {tuple(value.shape)}, but {' or '.join(layouts.values())} was "
+            "expected. Reshape it; unsqueeze(0) adds a missing batch dimension."
+        )
+
+
+def shape(name: str, value: Tensor, expected: Sequence[int], because: str) -> None:
+    if tuple(value.shape) != tuple(expected):
+        raise ArgumentError(
+            f"`{name}` has shape {tuple(value.shape)}, but {tuple(expected)} was expected: "
+            f"{because}."
+        )
+
+
+def has_pixels(name: str, value: Tensor, size: Sequence[int]) -> None:
+    if any(length == 0 for length in size):
+        raise ArgumentError(
+            f"`{name}` has shape {tuple(value.shape)}, but at least one pixel along each spatial "
+            "axis was expected. Check the crop or resize that made it."
+        )
+
+
+def floating(name: str, value: Tensor) -> None:
+    if value.dtype not in FLOATS:
+        raise ArgumentError(
+            f"`{name}` is {value.dtype}, but float16, bfloat16, float32 or float64 was expected. "
+            f"Convert it with `{name}.float()`."
+        )
+
+
+def dtype(name: str, value: Tensor | None, like: str, other: Tensor, *, or_wide: bool) -> None:
+    """`value` must have `other`'s dtype. With `or_wide`, float32 may go with a half dtype."""
+    allowed = wide(other.dtype) if or_wide else other.dtype
+    if value is not None and value.dtype not in (other.dtype, allowed):
+        expected = f"{other.dtype}" if allowed == other.dtype else f"{other.dtype} or {allowed}"
+        raise ArgumentError(
+            f"`{name}` is {value.dtype}, but {expected} was expected because `{like}` is "
+            f"{other.dtype}. Convert it with `{name}.to({allowed})`."
+        )
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        listed = ", ".join(repr(choice) for choice in choices)
+        raise ArgumentError(f"`{name}` is {value!r}, which is not supported. Pass one of {listed}.")
+
+
+def at_least(name: str, minimum: int, *values: int) -> None:
+    for value in values:
+        if value < minimum:
+            raise ArgumentError(f"`{name}` is {value}, which is too small. Pass {minimum} or more.")
+
+
+def divides(name: str, divisor: int, **totals: int) -> None:
+    at_least(name, 1, divisor)
+    for whole, total in totals.items():
+        if total % divisor:
+            raise ArgumentError(
+                f"`{name}` is {divisor}, but there are {total} {whole}. Pass a divisor of {total}."
+            )
+
+
+def pair(name: str, value: int | Sequence[int]) -> list[int]:
+    """A (height, width) pair from one integer or two."""
+    values = list(value) if isinstance(value, Sequence) else [value, value]
+    if len(values) != 2 or not all(hasattr(item, "__index__") for item in values):
+        raise ArgumentError(f"`{name}` is {value!r}. Pass an integer or a (height, width) pair.")
+    return [int(item) for item in values]

@@ -1,0 +1,144 @@
+/* A PyTorch allocator that gives each tensor pages of its own, with unmapped addresses around them.
+ *
+ *     | FENCE, unmapped | pages ............ tensor | FENCE, unmapped |     "after"
+ *     | FENCE, unmapped | tensor ............ pages | FENCE, unmapped |     "before"
+ *
+ * It is C because tensors are freed while Python exceptions propagate and while the interpreter
+ * shuts down, where a ctypes callback cannot run. The driver is opened at run time and the few
+ * declarations it needs are repeated here, so that no CUDA toolkit is needed.
+ */
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define FENCE ((size_t)256 << 20)
+#define ALIGNMENT 16 /* kernels load up to 16 bytes at once */
+#define SPARES 256   /* mapping is slow, so this many freed mappings are kept for reuse */
+#define OUT_OF_MEMORY 2
+
+typedef uint64_t address;
+typedef struct { int type, id; } location;
+typedef struct { int type, handle_types; location where; void *unused; uint64_t flags; } properties;
+typedef struct { location where; int flags; } access_rights;
+typedef struct { address start; size_t size; int device; } mapping;
+
+static int (*cuInit)(unsigned);
+static int (*cuDevicePrimaryCtxRetain)(void **, int);
+static int (*cuCtxGetCurrent)(void **);
+static int (*cuCtxSetCurrent)(void *);
+static int (*cuCtxSynchronize)(void);
+static int (*cuMemGetAllocationGranularity)(size_t *, const properties *, int);
+static int (*cuMemAddressReserve)(address *, size_t, size_t, address, uint64_t);
+static int (*cuMemAddressFree)(address, size_t);
+static int (*cuMemCreate)(uint64_t *, size_t, const properties *, uint64_t);
+static int (*cuMemRelease)(uint64_t);
+static int (*cuMemMap)(address, size_t, size_t, uint64_t, uint64_t);
+static int (*cuMemUnmap)(address, size_t);
+static int (*cuMemSetAccess)(address, size_t, const access_rights *, size_t);
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static mapping spares[SPARES]; /* oldest first */
+static size_t spare_count, page, live_count, live_bytes;
+
+/* PyTorch takes whatever pointer it is given, and a null one would look like the user's fault. */
+static void give_up(const char *what, int status) {
+    fprintf(stderr, "\ninbounds guard pages: %s (driver status %d)\n", what, status);
+    _exit(1);
+}
+
+#define TRY(call) do { int status_ = (call); if (status_) give_up(#call " failed", status_); } while (0)
+#define LOAD(name) if (!(*(void **)&name = dlsym(driver, #name))) give_up("the driver lacks " #name, 0)
+
+static properties memory_on(int device) { return (properties){.type = 1, .where = {1, device}}; }
+
+static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+static void open_driver(int device) {
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    if (!driver) give_up("libcuda.so.1 could not be opened", 0);
+    LOAD(cuInit); LOAD(cuDevicePrimaryCtxRetain); LOAD(cuCtxGetCurrent); LOAD(cuCtxSetCurrent);
+    LOAD(cuCtxSynchronize); LOAD(cuMemGetAllocationGranularity); LOAD(cuMemAddressReserve);
+    LOAD(cuMemAddressFree); LOAD(cuMemCreate); LOAD(cuMemRelease); LOAD(cuMemMap);
+    LOAD(cuMemUnmap); LOAD(cuMemSetAccess);
+    properties memory = memory_on(device);
+    TRY(cuInit(0));
+    TRY(cuMemGetAllocationGranularity(&page, &memory, 0));
+}
+
+/* Wait for the device. A thread with no context keeps this one, as after a cudaMalloc. Failures are
+ * ignored: they follow a fault or the driver's shutdown, and PyTorch reports a fault itself. */
+static void synchronize(int device) {
+    void *previous = NULL, *context = NULL;
+    if (cuCtxGetCurrent(&previous) || cuDevicePrimaryCtxRetain(&context, device)) return;
+    cuCtxSetCurrent(context);
+    cuCtxSynchronize();
+    if (previous) cuCtxSetCurrent(previous);
+}
+
+static mapping take_spare(size_t index) {
+    mapping taken = spares[index];
+    memmove(spares + index, spares + index + 1, (--spare_count - index) * sizeof taken);
+    return taken;
+}
+
+static void unmap(mapping old) {
+    cuMemUnmap(old.start, old.size);
+    cuMemAddressFree(old.start - FENCE, old.size + 2 * FENCE);
+}
+
+static address map(size_t size, int device) {
+    for (size_t i = spare_count; i--;)
+        if (spares[i].size == size && spares[i].device == device) return take_spare(i).start;
+
+    synchronize(device);
+    properties memory = memory_on(device);
+    uint64_t handle;
+    int status;
+    while ((status = cuMemCreate(&handle, size, &memory, 0)) == OUT_OF_MEMORY && spare_count)
+        unmap(take_spare(0));
+    if (status == OUT_OF_MEMORY) {
+        char what[320];
+        snprintf(what, sizeof what,
+                 "out of GPU memory for %zu MiB more, with %zu tensors holding %zu MiB. Each tensor "
+                 "takes a multiple of %zu KiB here, so use a smaller batch or model",
+                 size >> 20, live_count, live_bytes >> 20, page >> 10);
+        give_up(what, status);
+    }
+    if (status) give_up("cuMemCreate failed, perhaps after an earlier CUDA error", status);
+
+    address reserved;
+    access_rights read_write = {{1, device}, 3};
+    TRY(cuMemAddressReserve(&reserved, size + 2 * FENCE, page, 0, 0));
+    TRY(cuMemMap(reserved + FENCE, size, 0, handle, 0));
+    TRY(cuMemSetAccess(reserved + FENCE, size, &read_write, 1));
+    TRY(cuMemRelease(handle)); /* the mapping keeps the memory alive */
+    return reserved + FENCE;
+}
+
+static void *allocate(size_t size, int device, int at_end) {
+    if (!size) return NULL;
+    pthread_mutex_lock(&lock);
+    if (!page) open_driver(device);
+    size_t pages = round_up(size, page);
+    address start = map(pages, device);
+    live_count++, live_bytes += pages;
+    pthread_mutex_unlock(&lock);
+    return (void *)(at_end ? start + pages - round_up(size, ALIGNMENT) : start);
+}
+
+void *allocate_guarded_after(size_t size, int device, void *stream) { return allocate(size, device, 1); }
+
+void *allocate_guarded_before(size_t size, int device, void *stream) { return allocate(size, device, 0); }
+
+void release_guarded(void *pointer, size_t size, int device, void *stream) {
+    if (!pointer) return;
+    synchronize(device); /* any stream may still be using it */
+    pthread_mutex_lock(&lock);
+    if (spare_count == SPARES) unmap(take_spare(0));
+    spares[spare_count++] = (mapping){(address)pointer / page * page, round_up(size, page), device};
+    live_count--, live_bytes -= round_up(size, page);
+    pthread_mutex_unlock(&lock);
+}

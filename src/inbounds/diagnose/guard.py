@@ -1,0 +1,79 @@
+"""Guard pages: make every overrun of a CUDA tensor fault, at once and every time."""
+
+import os
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Literal
+
+import torch
+
+from inbounds import checks
+
+Side = Literal["after", "before"]
+SIDES = ("after", "before")
+
+
+class GuardUnavailable(RuntimeError):
+    """Guard pages cannot be turned on in this process."""
+
+
+def guard_pages(side: Side = "after") -> None:
+    """Place every CUDA tensor of this process against unmapped memory.
+
+    Call it before the first CUDA tensor is made. It cannot be undone, and a fault ends the
+    process's use of CUDA, so ``isolate(script, guard=side)`` is usually the better way in.
+
+    Args:
+        side: ``"after"`` catches accesses past a tensor's end, ``"before"`` those before its start.
+
+    Raises:
+        GuardUnavailable: without a CUDA GPU or a C compiler, or if CUDA is already in use.
+    """
+    checks.one_of("side", side, SIDES)
+    if torch.version.cuda is None or sys.platform != "linux" or not torch.cuda.device_count():
+        raise GuardUnavailable("Guard pages need Linux and a CUDA GPU, and none was found.")
+    if torch.cuda.is_initialized():
+        raise GuardUnavailable(
+            "CUDA is already in use, so its allocator cannot be replaced. Call guard_pages() "
+            "first, or run the script through isolate(script, guard='after')."
+        )
+    with tempfile.TemporaryDirectory() as folder:  # once loaded, the file is not needed
+        library = build(Path(folder))
+        allocator = torch.cuda.CUDAPluggableAllocator(
+            str(library), f"allocate_guarded_{side}", "release_guarded"
+        )
+    torch.cuda.change_current_allocator(allocator)
+
+
+def build(folder: Path) -> Path:
+    """Compile the allocator into `folder`, with the C compiler that Triton needs anyway."""
+    compiler = shlex.split(os.environ.get("CC", "")) or [_system_compiler()]
+    library = folder / "guard.so"
+    source = Path(__file__).with_name("guard.c")
+    flags = ["-O1", "-shared", "-fPIC", "-pthread", "-o", str(library), "-ldl"]
+    try:
+        subprocess.run([*compiler, str(source), *flags], check=True, capture_output=True, text=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        detail = getattr(error, "stderr", None) or error
+        raise GuardUnavailable(
+            f"Guard pages need a C compiler, and {compiler[0]!r} did not work. Install gcc or "
+            f"clang, or name one in CC.\n{detail}"
+        ) from None
+    return library
+
+
+def _system_compiler() -> str:
+    return next((name for name in ("cc", "gcc", "clang") if shutil.which(name)), "cc")
+
+
+def run_guarded(side: Side, script: str, *args: str) -> None:
+    """Run a script as `python script args` would, under guard pages."""
+    guard_pages(side)
+    sys.argv = [script, *args]
+    sys.path[0] = str(Path(script).resolve().parent)
+    runpy.run_path(script, run_name="__main__")

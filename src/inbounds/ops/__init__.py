@@ -1,0 +1,1 @@
+"""The operators. Each folder has a `function`, a `reference` and its `kernels`."""

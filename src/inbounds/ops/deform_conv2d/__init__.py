@@ -1,0 +1,1 @@
+"""`torchvision.ops.deform_conv2d`, checked, repeatable and with second derivatives."""

@@ -1,0 +1,106 @@
+"""deform_conv2d's public function and its argument checks."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from inbounds import checks
+from inbounds.ops.deform_conv2d.reference import reference
+from inbounds.ops.operator import Backend, Operator, under_autocast
+from inbounds.ops.window import output_size
+
+
+def deform_conv2d(
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: int | Sequence[int] = (1, 1),
+    padding: int | Sequence[int] = (0, 0),
+    dilation: int | Sequence[int] = (1, 1),
+    mask: Tensor | None = None,
+    *,
+    backend: Backend = "auto",
+) -> Tensor:
+    """A convolution whose taps are displaced, as ``torchvision.ops.deform_conv2d``.
+
+    A tap with a NaN or infinite offset is zero and has no gradient, like one outside the image.
+    Under autocast the weight and bias take the input's dtype; the offset and mask lose no precision.
+
+    Args:
+        input: (N, C, H, W), in any floating dtype and with any strides.
+        offset: (N, offset_groups * kH * kW * 2, H_out, W_out) displacements (y, x), in pixels. It
+            has the input's dtype, or float32 for a half input.
+        weight: (C_out, C / groups, kH, kW).
+        bias: (C_out,).
+        stride: one integer, or (height, width). So are ``padding`` and ``dilation``.
+        padding: zeros added on each side.
+        dilation: the distance between undisplaced taps.
+        mask: (N, offset_groups * kH * kW, H_out, W_out), a factor on each tap.
+        backend: as for :func:`grid_sample`.
+
+    Returns:
+        (N, C_out, H_out, W_out), contiguous, in the input's dtype.
+    """
+    optional = {name: t for name, t in (("bias", bias), ("mask", mask)) if t is not None}
+    checks.tensors(input=input, offset=offset, weight=weight, **optional)
+    if under_autocast(input):
+        weight, offset = weight.to(input.dtype), _coordinates(offset, input)
+        bias = None if bias is None else bias.to(input.dtype)
+        mask = None if mask is None else _coordinates(mask, input)
+    return OPERATOR(
+        backend, input, offset, weight, bias, mask,
+        checks.pair("stride", stride), checks.pair("padding", padding),
+        checks.pair("dilation", dilation),
+    )  # fmt: skip
+
+
+def _coordinates(tensor: Tensor, input: Tensor) -> Tensor:
+    return tensor if tensor.dtype == input.dtype else tensor.to(checks.wide(input.dtype))
+
+
+def check(
+    input: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor | None,
+    stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int],
+) -> tuple[int, ...]:  # fmt: skip
+    checks.same_device(input=input, offset=offset, mask=mask, weight=weight, bias=bias)
+    checks.floating("input", input)
+    for name, tensor in (("offset", offset), ("mask", mask), ("weight", weight), ("bias", bias)):
+        checks.dtype(name, tensor, "input", input, or_wide=name in ("offset", "mask"))
+    checks.dimensions("input", input, {4: "(N, C, H, W)"})
+    checks.dimensions("weight", weight, {4: "(C_out, C / groups, kH, kW)"})
+    checks.dimensions("offset", offset, {4: "(N, offset_groups * kH * kW * 2, H_out, W_out)"})
+    checks.has_pixels("input", input, input.shape[2:])
+    size = output_size(input.shape[2:], weight.shape[2:], stride, padding, dilation)
+
+    (batch, channels), (outputs, per_group) = input.shape[:2], weight.shape[:2]
+    if not 0 < per_group <= channels or channels % per_group or outputs % (channels // per_group):
+        raise checks.ArgumentError(
+            f"`weight` has shape {tuple(weight.shape)}, but `input` has {channels} channels. Pass "
+            f"(C_out, {channels} / groups, kH, kW), where groups divides {channels} and C_out."
+        )
+    taps = weight.shape[2] * weight.shape[3]
+    offset_groups = offset.shape[1] // (2 * taps)
+    if offset_groups == 0 or offset.shape[1] % (2 * taps) or channels % offset_groups:
+        raise checks.ArgumentError(
+            f"`offset` has {offset.shape[1]} channels, but each offset group needs {2 * taps}: "
+            f"(y, x) for each of {taps} taps. Pass {2 * taps} times a divisor of the input's "
+            f"{channels} channels."
+        )
+    because = "it needs one entry for each image and output pixel. Predict it at that size"
+    checks.shape("offset", offset, (batch, offset.shape[1], *size), because)
+    if mask is not None:
+        because = "it needs one factor for each (y, x) pair of `offset`. Predict it at that size"
+        checks.shape("mask", mask, (batch, offset_groups * taps, *size), because)
+    if bias is not None:
+        checks.shape("bias", bias, (outputs,), "pass one value for each filter of `weight`")
+    return (batch, outputs, *size)
+
+
+OPERATOR = Operator(
+    "deform_conv2d",
+    ["Tensor input", "Tensor offset", "Tensor weight", "Tensor? bias", "Tensor? mask"],
+    ["int[2] stride", "int[2] padding", "int[2] dilation"],
+    check,
+    reference,
+)

@@ -1,0 +1,73 @@
+"""The three products between a convolution's weight, its columns and its output.
+
+Columns are (pixels, taps, channels) and outputs are (pixels, filters), both contiguous. Matrix
+products go to cuBLAS, so they follow PyTorch's TF32 flags.
+"""
+
+import torch
+from torch import Tensor
+
+from inbounds.checks import HALVES, wide
+
+
+class Grouped:
+    """One matrix product for each group. With a single group nothing is copied."""
+
+    def __init__(self, weight: Tensor, groups: int) -> None:
+        self.groups, self.dtype = groups, weight.dtype
+        # (groups, filters, taps * channels)
+        self.weight = weight.flatten(2).transpose(1, 2).flatten(1).unflatten(0, (groups, -1))
+        self.weight = self.weight.contiguous()
+
+    def _by_group(self, tensor: Tensor) -> Tensor:
+        """(pixels, [taps,] channels) as (groups, pixels, everything else)."""
+        return tensor.unflatten(-1, (self.groups, -1)).movedim(-2, 0).flatten(2)
+
+    def output(self, columns: Tensor, bias: Tensor | None) -> Tensor:
+        left, right = self._by_group(columns), self.weight.mT
+        if bias is None:
+            out = torch.bmm(left, right)
+        else:
+            out = torch.baddbmm(bias.reshape(self.groups, 1, -1), left, right)
+        return out.transpose(0, 1).flatten(1).contiguous()
+
+    def weight_gradient(self, grad: Tensor, columns: Tensor) -> Tensor:
+        """(filters, channels of a group, taps), in at least float32."""
+        left, right = self._by_group(grad).mT, self._by_group(columns)
+        if self.dtype in HALVES and grad.is_cuda:
+            product = torch.bmm(left, right, out_dtype=torch.float32)
+        else:
+            product = torch.bmm(left.to(wide(self.dtype)), right.to(wide(self.dtype)))
+        return product.flatten(0, 1).unflatten(1, (columns.shape[1], -1)).mT
+
+    def columns_gradient(self, grad: Tensor, out: Tensor) -> None:
+        if self.groups == 1:
+            torch.mm(grad, self.weight[0], out=out.flatten(1))
+        else:
+            product = torch.bmm(self._by_group(grad), self.weight).unflatten(2, (out.shape[1], -1))
+            out.unflatten(2, (self.groups, -1)).copy_(product.movedim(0, 2))
+
+
+class Depthwise:
+    """One channel and one filter in each group: elementwise products, which overwrite `columns`."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self.dtype = wide(weight.dtype)
+        self.weight = weight.flatten(1).T.to(self.dtype).contiguous()  # (taps, channels)
+
+    def output(self, columns: Tensor, bias: Tensor | None) -> Tensor:
+        out = columns.mul_(self.weight).sum(1)
+        return out if bias is None else out.add_(bias)
+
+    def weight_gradient(self, grad: Tensor, columns: Tensor) -> Tensor:
+        return columns.mul_(grad.unsqueeze(1)).sum(0).T.unsqueeze(1)
+
+    def columns_gradient(self, grad: Tensor, out: Tensor) -> None:
+        torch.mul(grad.unsqueeze(1), self.weight, out=out)
+
+
+def products_for(weight: Tensor, channels: int) -> Grouped | Depthwise:
+    """Its `dtype` is the one that columns should have."""
+    if weight.shape[:2] == (channels, 1):
+        return Depthwise(weight)
+    return Grouped(weight, channels // weight.shape[1])

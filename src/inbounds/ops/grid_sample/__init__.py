@@ -1,0 +1,1 @@
+"""`torch.nn.functional.grid_sample`, with a repeatable backward pass."""

@@ -1,0 +1,217 @@
+"""grid_sample's Triton kernels. A thread owns one sample and walks along its channels."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from inbounds.launch import accumulator, cdiv, kernel, launch
+from inbounds.layout import as_positions, unravel
+from inbounds.ops.grid_sample.taps import axis_taps
+from inbounds.scatter.add import scatter_add
+from inbounds.scatter.samples import Samples, padded_index, write_sample
+
+BLOCK = 128
+WARPS = 4
+LOADS_IN_FLIGHT = 32
+
+
+def forward(out: Tensor, input: Tensor, grid: Tensor, *options: Any) -> None:
+    arguments, constants = _describe(input, grid, *options)
+    batch, channels, count = *input.shape[:2], math.prod(grid.shape[1:-1])
+    programs = batch * cdiv(channels, constants["WIDTH"]) * cdiv(count, BLOCK)
+    launch(grid_sample_forward_kernel, programs, out, *arguments, **constants)
+
+
+def backward(
+    gradients: Sequence[Tensor | None], grad: Tensor, input: Tensor, grid: Tensor, *options: Any
+) -> None:
+    grad_input, grad_grid = gradients
+    mode, size = options[0], tuple(input.shape[2:])
+    batch, count = input.shape[0], math.prod(grid.shape[1:-1])
+    if grad_grid is not None and mode == "nearest":
+        grad_grid.zero_()
+        grad_grid = None
+    if grad_input is None and grad_grid is None:
+        return
+
+    samples = None
+    if grad_input is not None and mode == "bilinear":
+        samples = Samples.empty(input, batch, 1, count, size, weighted=False)
+    elif grad_input is not None:
+        # Padding moves each bicubic tap on its own, so each is a sample of its own.
+        taps = 16 if mode == "bicubic" else 1
+        flat = (math.prod(size),)
+        samples = Samples.empty(input, batch, 1, count * taps, flat, weighted=True, repeat=taps)
+
+    source = as_positions(grad)
+    arguments, constants = _describe(input, grid, *options)
+    launch(
+        grid_sample_backward_kernel, batch * cdiv(count, BLOCK), grad_grid,
+        samples and samples.keys, samples and samples.records, source, *source.stride(),
+        *arguments, **constants,
+    )  # fmt: skip
+    if samples is not None and grad_input is not None:
+        scatter_add(samples, source, as_positions(grad_input))
+
+
+def _describe(
+    input: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments that both kernels end with. An image is a volume of depth 1."""
+    axes, channels = input.dim() - 2, input.shape[1]
+    points = grid.flatten(1, -2)
+    size, strides = (1, *input.shape[2:])[-3:], (0, *input.stride()[2:])[-3:]
+    # Offsets within one channel are 32-bit where they fit, with room for taps far outside.
+    reach = sum(length * stride for length, stride in zip(size, strides, strict=True))
+    narrow = max(reach, 16 * max(size), math.prod(length + 2 for length in size)) < 2**31
+    corners = {"nearest": 1, "bilinear": 2, "bicubic": 4}[mode] ** axes
+    arguments = (
+        input, *input.stride()[:2], *strides, channels, *size,
+        points, *points.stride(), points.shape[1],
+    )  # fmt: skip
+    return arguments, {
+        "AXES": axes, "MODE": mode, "PADDING": padding_mode, "ALIGN": align_corners,
+        "FLOAT": accumulator(input.dtype), "INDEX": tl.int32 if narrow else tl.int64,
+        "WIDTH": min(channels, 8, LOADS_IN_FLIGHT // corners), "BLOCK": BLOCK, "warps": WARPS,
+    }  # fmt: skip
+
+
+@triton.jit
+def _taps(
+    points: tl.tensor, axis_stride: tl.tensor, real: tl.tensor, size: tl.tuple,
+    AXES: tl.constexpr, MODE: tl.constexpr, PADDING: tl.constexpr, ALIGN: tl.constexpr,
+    FLOAT: tl.constexpr, INDEX: tl.constexpr,
+) -> tl.tuple:  # fmt: skip
+    """`axis_taps` along x, y and, for volumes, z."""
+    taps = ()
+    for axis in tl.static_range(AXES):
+        point = tl.load(points + axis * axis_stride, real, other=0.0).to(FLOAT)
+        taps += (axis_taps(point, real, size[axis].to(INDEX), MODE, PADDING, ALIGN),)
+    return taps
+
+
+@triton.jit
+def _corner(taps: tl.tuple, strides: tl.tuple, CORNER: tl.constexpr, BY: tl.constexpr) -> tl.tuple:
+    """One pixel of a sample: its offset, whether it exists, and its weight.
+
+    With BY >= 0 the weight is differentiated along that axis.
+    """
+    COUNT: tl.constexpr = len(taps[0][0])
+    for axis in tl.static_range(len(taps)):
+        indices, insides, weights, slopes = taps[axis]
+        index = indices[CORNER // COUNT**axis % COUNT]
+        exists = insides[CORNER // COUNT**axis % COUNT]
+        factor = (slopes if axis == BY else weights)[CORNER // COUNT**axis % COUNT]
+        step = index * tl.cast(strides[axis], index.dtype)
+        if axis == 0:
+            offset, inside, weight = step, exists, factor
+        else:
+            offset, inside, weight = offset + step, inside & exists, weight * factor
+    return offset, inside, weight
+
+
+@kernel
+def grid_sample_forward_kernel(
+    out: tl.tensor, input: tl.tensor, input_n: tl.int64, input_c: tl.int64,
+    input_z: tl.int64, input_y: tl.int64, input_x: tl.int64,
+    channels: tl.int32, depth: tl.int64, height: tl.int64, width: tl.int64,
+    grid: tl.tensor, grid_n: tl.int64, grid_sample: tl.int64, grid_axis: tl.int64, count: tl.int64,
+    AXES: tl.constexpr, MODE: tl.constexpr, PADDING: tl.constexpr, ALIGN: tl.constexpr,
+    FLOAT: tl.constexpr, INDEX: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    rest, block = unravel(tl.program_id(0), tl.cdiv(count, BLOCK))
+    image, part = unravel(rest, tl.cdiv(channels, WIDTH))
+    sample = block * BLOCK + tl.arange(0, BLOCK)
+    real = sample < count
+    taps = _taps(
+        grid + image * grid_n + sample * grid_sample, grid_axis, real, (width, height, depth),
+        AXES, MODE, PADDING, ALIGN, FLOAT, INDEX,
+    )  # fmt: skip
+
+    # All loads come before the first store, so that they are in flight together.
+    totals = ()
+    for c in tl.static_range(WIDTH):
+        plane = input + image * input_n + tl.minimum(part * WIDTH + c, channels - 1) * input_c
+        total = tl.zeros((BLOCK,), FLOAT)
+        for corner in tl.static_range(len(taps[0][0]) ** AXES):
+            offset, inside, weight = _corner(taps, (input_x, input_y, input_z), corner, -1)
+            total = tl.fma(tl.load(plane + offset, inside, other=0.0).to(FLOAT), weight, total)
+        totals += (total,)
+    for c in tl.static_range(WIDTH):
+        channel = part * WIDTH + c
+        to = (image * channels + channel) * count + sample
+        tl.store(out + to, totals[c], real & (channel < channels))
+
+
+@kernel
+def grid_sample_backward_kernel(
+    grad_grid: tl.tensor, keys: tl.tensor, records: tl.tensor,
+    grad: tl.tensor, grad_n: tl.int64, grad_sample: tl.int64, grad_c: tl.int64,
+    input: tl.tensor, input_n: tl.int64, input_c: tl.int64,
+    input_z: tl.int64, input_y: tl.int64, input_x: tl.int64,
+    channels: tl.int32, depth: tl.int64, height: tl.int64, width: tl.int64,
+    grid: tl.tensor, grid_n: tl.int64, grid_sample: tl.int64, grid_axis: tl.int64, count: tl.int64,
+    AXES: tl.constexpr, MODE: tl.constexpr, PADDING: tl.constexpr, ALIGN: tl.constexpr,
+    FLOAT: tl.constexpr, INDEX: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    """Writes the grid's gradient and the samples for the scatter, each unless it is None."""
+    image, block = unravel(tl.program_id(0), tl.cdiv(count, BLOCK))
+    sample = block * BLOCK + tl.arange(0, BLOCK)
+    index, real = image * count + sample, sample < count
+    taps = _taps(
+        grid + image * grid_n + sample * grid_sample, grid_axis, real, (width, height, depth),
+        AXES, MODE, PADDING, ALIGN, FLOAT, INDEX,
+    )  # fmt: skip
+    if keys is not None:
+        _write_samples(keys, records, index, real, taps, height, width, MODE)
+    if grad_grid is not None:
+        CORNERS: tl.constexpr = len(taps[0][0]) ** AXES
+        strides = (input_x, input_y, input_z)
+        upstream = grad + image * grad_n + sample * grad_sample
+        # For each corner, its channels' dot product with the upstream gradient.
+        dots = (tl.zeros((BLOCK,), FLOAT),) * CORNERS
+        for first in range(0, channels, WIDTH):
+            for c in tl.static_range(WIDTH):
+                exists = first + c < channels
+                plane = input + image * input_n + (first + c) * input_c
+                seed = tl.load(upstream + (first + c) * grad_c, real & exists, other=0.0).to(FLOAT)
+                updated = ()
+                for corner in tl.static_range(CORNERS):
+                    offset, inside, _ = _corner(taps, strides, corner, -1)
+                    value = tl.load(plane + offset, inside & exists, other=0.0).to(FLOAT)
+                    updated += (tl.fma(value, seed, dots[corner]),)
+                dots = updated
+        for axis in tl.static_range(AXES):
+            total = tl.zeros((BLOCK,), FLOAT)
+            for corner in tl.static_range(CORNERS):
+                _, inside, slope = _corner(taps, strides, corner, axis)
+                total = tl.where(inside, tl.fma(dots[corner], slope, total), total)
+            tl.store(grad_grid + index * AXES + axis, total, real)
+
+
+@triton.jit
+def _write_samples(
+    keys: tl.tensor, records: tl.tensor, index: tl.tensor, real: tl.tensor, taps: tl.tuple,
+    height: tl.tensor, width: tl.tensor, MODE: tl.constexpr,
+) -> None:  # fmt: skip
+    AXES: tl.constexpr = len(taps)
+    if MODE == "bilinear":
+        live, fractions = real, ()
+        for axis in tl.static_range(AXES):
+            _, inside, weights, _ = taps[axis]
+            live &= inside[0] | inside[1]
+            fractions += (weights[1],)
+        x, y, z = taps[0][0][0], taps[1][0][0], taps[AXES - 1][0][0]
+        key = padded_index(x, y, z, height.to(x.dtype), width.to(x.dtype), AXES)
+        if AXES == 3:
+            fractions += (tl.zeros_like(fractions[0]),)
+        write_sample(keys, records, index, real, key, live, fractions)
+    else:
+        CORNERS: tl.constexpr = len(taps[0][0]) ** AXES
+        for corner in tl.static_range(CORNERS):
+            pixel, inside, weight = _corner(taps, (1, width, height * width), corner, -1)
+            write_sample(keys, records, index * CORNERS + corner, real, pixel, inside, (weight,))

@@ -1,0 +1,220 @@
+"""What turns a check, a reference and two launchers into a PyTorch operator."""
+
+import functools
+import importlib
+import importlib.util
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from inbounds import checks
+
+Backend = Literal["auto", "triton", "reference"]
+
+_HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+
+class Operator:
+    """Registers `inbounds::<name>` and `inbounds::<name>_backward`, and picks a backend per call.
+
+    Args:
+        name: the operator's name, and its folder under `inbounds.ops`. That folder's `kernels`
+            module has `forward(out, *arguments)` and `backward(gradients, grad, *arguments)`,
+            which fill tensors allocated here. A gradient that is not wanted is None.
+        differentiable: the schema of the leading arguments, which can have gradients.
+        constants: the schema of the remaining arguments.
+        check: takes all arguments, raises if they are wrong, and returns the output's shape. It
+            runs inside the registered ops, so traced graphs and direct calls are checked too.
+        reference: the same function in plain PyTorch. It also gives the second derivatives.
+    """
+
+    def __init__(
+        self, name: str, differentiable: Sequence[str], constants: Sequence[str],
+        check: Callable[..., tuple[int, ...]], reference: Callable[..., Tensor],
+    ) -> None:  # fmt: skip
+        self.name, self.check, self.reference = name, check, reference
+        self.inputs = len(differentiable)
+        self.tensors = self.inputs + sum(entry.startswith("Tensor") for entry in constants)
+        arguments = ", ".join([*differentiable, *constants])
+        self.forward_op = _register(
+            name, f"({arguments}) -> Tensor",
+            self._forward, self._new_output, self._save, self._first_derivative,
+        )  # fmt: skip
+        # `wanted` has one bit for each input. The gradient of any other comes back empty.
+        gradients = ", ".join(["Tensor"] * self.inputs)
+        self.backward_op = _register(
+            f"{name}_backward", f"(Tensor grad, {arguments}, int wanted) -> ({gradients})",
+            self._backward, self._new_gradients, self._save_backward, self._second_derivative,
+        )  # fmt: skip
+
+    def __call__(self, backend: Backend, *arguments: Any) -> Tensor:
+        if self.uses_triton(backend, arguments[0]):
+            return self.forward_op(*arguments)
+        self.check(*arguments)
+        with _without_autocast(arguments[0]):
+            return self.reference(*arguments)
+
+    def uses_triton(self, backend: Backend, data: Tensor) -> bool:
+        checks.one_of("backend", backend, ("auto", "triton", "reference"))
+        if backend == "auto":
+            return data.is_cuda and _HAS_TRITON and not _is_transformed()
+        if backend == "triton" and not _HAS_TRITON:
+            raise checks.ArgumentError(
+                "`backend` is 'triton', but Triton is not installed. Install it, or pass 'auto'."
+            )
+        if backend == "triton" and _is_transformed():
+            raise checks.ArgumentError(
+                "`backend` is 'triton', which supports neither forward-mode differentiation nor "
+                "torch.func transforms. Pass 'auto' or 'reference'."
+            )
+        return backend == "triton"
+
+    @functools.cached_property
+    def kernels(self) -> Any:
+        return importlib.import_module(f"inbounds.ops.{self.name}.kernels")
+
+    def _new_output(self, *arguments: Any) -> Tensor:
+        return arguments[0].new_empty(self.check(*arguments))
+
+    def _new_gradients(self, grad: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+        *arguments, wanted = arguments  # type: ignore[assignment]
+        checks.shape("grad", grad, self.check(*arguments), "that is the output's shape")
+        checks.same_device(output=arguments[0], grad=grad)
+        checks.dtype("grad", grad, "output", arguments[0], or_wide=False)
+        return tuple(
+            tensor.new_empty(tensor.shape) if wanted >> i & 1 else grad.new_empty(0)
+            for i, tensor in enumerate(arguments[: self.inputs])
+        )
+
+    def _forward(self, *arguments: Any) -> Tensor:
+        out = self._new_output(*arguments)
+        with device_of(out), _without_autocast(out):
+            if out.numel():
+                self.kernels.forward(out, *arguments)
+        return out
+
+    def _backward(self, grad: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+        gradients = self._new_gradients(grad, *arguments)
+        with device_of(grad), _without_autocast(grad):
+            if grad.numel():
+                self.kernels.backward(_select(gradients, arguments[-1]), grad, *arguments[:-1])
+            else:
+                for gradient in gradients:
+                    gradient.zero_()
+        return gradients
+
+    def _save(self, ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[: self.tensors])
+        ctx.constants = inputs[self.tensors :]
+
+    def _save_backward(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.save_for_backward(*inputs[: self.tensors + 1])
+        ctx.constants = inputs[self.tensors + 1 : -1]
+        ctx.wanted = inputs[-1]
+        ctx.set_materialize_grads(False)
+
+    def _first_derivative(self, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        saved = ctx.saved_tensors
+        wanted = sum(1 << i for i in _asked_for(ctx, saved[: self.inputs]))
+        gradients = self.backward_op(grad, *saved, *ctx.constants, wanted)
+        return (*_select(gradients, wanted), *[None] * (len(ctx.needs_input_grad) - self.inputs))
+
+    def _second_derivative(self, ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
+        results: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
+        saved, deeper = list(ctx.saved_tensors), torch.is_grad_enabled()
+        asked = _asked_for(ctx, saved[: self.inputs + 1])
+        seeded = {i: s for i, s in enumerate(_select(seeds, ctx.wanted), 1) if s is not None}
+        if not seeded or not asked:
+            return tuple(results)
+        with torch.enable_grad(), _without_autocast(saved[0]):
+            # Fresh aliases make these partial derivatives, even where one input depends on another.
+            for i in {*asked, *seeded}:
+                saved[i] = saved[i].view_as(saved[i]).requires_grad_()
+            out = self.reference(*saved[1:], *ctx.constants)
+            first = _gradients([out], [saved[i] for i in seeded], [saved[0]], True)
+            second = _gradients(first, [saved[i] for i in asked], list(seeded.values()), deeper)
+        for i, gradient in zip(asked, second, strict=True):
+            results[i] = gradient
+        return tuple(results)
+
+
+def _register(
+    name: str, schema: str, run: Callable, fake: Callable, save: Callable, derivative: Callable
+) -> Callable[..., Any]:
+    qualified = f"inbounds::{name}"
+    torch.library.define(qualified, schema, tags=(torch.Tag.pt2_compliant_tag,))
+    torch.library.impl(qualified, "default", run)
+    torch.library.register_fake(qualified, fake)
+    torch.library.register_autograd(qualified, derivative, setup_context=save)
+    return getattr(torch.ops.inbounds, name).default
+
+
+def _select(values: Sequence[Tensor | None], wanted: int) -> list[Tensor | None]:
+    return [value if wanted >> i & 1 else None for i, value in enumerate(values)]
+
+
+def _gradients(
+    outputs: Sequence[Tensor | None], inputs: list[Tensor], seeds: list[Tensor], create_graph: bool
+) -> Sequence[Tensor | None]:
+    """`autograd.grad`, where outputs may be missing or constant and inputs may be unused."""
+    live = [(o, s) for o, s in zip(outputs, seeds, strict=True) if o is not None and o.requires_grad]
+    if not live:
+        return [None] * len(inputs)
+    return torch.autograd.grad(
+        [o for o, _ in live], inputs, [s for _, s in live],
+        create_graph=create_graph, allow_unused=True,
+    )  # fmt: skip
+
+
+def _asked_for(ctx: Any, inputs: Sequence[Tensor | None]) -> list[int]:
+    """The inputs whose gradient this backward pass will use.
+
+    `needs_input_grad` alone would count the image in `autograd.grad(out, grid)` too.
+    """
+    given = [i for i, tensor in enumerate(inputs) if tensor is not None]
+    edges = zip(given, ctx.next_functions, strict=False)
+    return [i for i, (node, _) in edges if ctx.needs_input_grad[i] and _will_run(node)]
+
+
+def _will_run(node: Any) -> bool:
+    try:
+        return torch._C._will_engine_execute_node(node)
+    except RuntimeError:  # how PyTorch answers for a leaf that autograd.grad was asked about
+        return True
+
+
+def _is_transformed() -> bool:
+    """Forward mode through a custom op silently gives zero, and torch.func refuses one."""
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+
+
+def device_of(tensor: Tensor) -> AbstractContextManager[Any]:
+    """Triton launches on the current device, so make that the tensor's."""
+    if tensor.is_cuda:
+        return torch.cuda.device(tensor.get_device())
+    if tensor.is_cpu and importlib.import_module("inbounds.launch").INTERPRETED:
+        return nullcontext()
+    raise checks.ArgumentError(
+        f"`backend` is 'triton', which needs CUDA tensors, but these are on {tensor.device}. Move "
+        "them to a GPU, pass 'auto', or set TRITON_INTERPRET=1 before Python starts."
+    )
+
+
+def under_autocast(tensor: Tensor) -> bool:
+    kind = tensor.device.type
+    return torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+
+
+def _without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
+    if under_autocast(tensor):
+        return torch.autocast(tensor.device.type, enabled=False)
+    return nullcontext()
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """A half tensor as float32, and any other as it is."""
+    return tensor.to(checks.wide(tensor.dtype))

@@ -1,0 +1,75 @@
+"""A sparse grid's query: find each point's rows, then blend them."""
+
+import torch
+from torch import Tensor
+
+from inbounds import checks
+from inbounds.ops.operator import Backend, Operator, device_of
+from inbounds.ops.sparse_grid import reference
+from inbounds.ops.sparse_grid.blocks import BlockTable
+
+
+def query(
+    embeddings: Tensor, points: Tensor, blocks: BlockTable, grid_dim: int, interpolation: str,
+    backend: Backend,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """The features at `points`, which are in cells, and whether each point has any."""
+    checks.one_of("interpolation", interpolation, ("nearest", "linear", "smooth_step"))
+    because = "that is `num_embeddings` blocks of `grid_dim` cubed cells. Keep those two sizes"
+    expected = (blocks.capacity, grid_dim**3, embeddings.shape[-1])
+    checks.shape("embeddings", embeddings, expected, because)
+    locate = _locate if OPERATOR.uses_triton(backend, embeddings) else reference.locate
+    corners = 1 if interpolation == "nearest" else 8
+    rows = locate(points.detach(), blocks.codes, blocks.neighbours, grid_dim, corners)
+    smooth = interpolation == "smooth_step"
+    return OPERATOR(backend, embeddings.flatten(0, 1), points, rows, smooth), rows[:, 0] >= 0
+
+
+def check(table: Tensor, points: Tensor, rows: Tensor, smooth: bool) -> tuple[int, ...]:
+    checks.same_device(embeddings=table, x=points, rows=rows)
+    checks.floating("embeddings", table)
+    checks.dimensions("embeddings", table, {2: "(cells, features)"})
+    checks.dtype("x", points, "embeddings", table, or_wide=True)
+    if points.dtype in checks.HALVES:
+        raise checks.ArgumentError(f"`x` is {points.dtype}. Convert it with `x.float()`.")
+    check_points("x", points)
+    corners = 1 if rows.shape[-1:] == (1,) else 8
+    checks.shape("rows", rows, (points.shape[0], corners), "pass 1 or 8 rows for each point")
+    return (points.shape[0], table.shape[1])
+
+
+def check_points(name: str, points: Tensor) -> None:
+    checks.dimensions(name, points, {2: "(N, 3)"})
+    checks.shape(name, points, (points.shape[0], 3), "pass one (x, y, z) for each point")
+
+
+def _new_rows(
+    points: Tensor, codes: Tensor, neighbours: Tensor, grid_dim: int, corners: int
+) -> Tensor:
+    checks.same_device(grid=codes, x=points, neighbours=neighbours)
+    check_points("x", points)
+    checks.at_least("grid_dim", 1, grid_dim)
+    checks.shape("neighbours", neighbours, (codes.numel(), 8), "pass 8 rows for each code")
+    narrow = codes.numel() * grid_dim**3 < 2**31
+    return points.new_empty((points.shape[0], corners), dtype=torch.int32 if narrow else torch.long)
+
+
+def _launch_locate(
+    points: Tensor, codes: Tensor, neighbours: Tensor, grid_dim: int, corners: int
+) -> Tensor:
+    rows = _new_rows(points, codes, neighbours, grid_dim, corners)
+    with device_of(points):
+        OPERATOR.kernels.locate(rows, points, codes, neighbours, grid_dim)
+    return rows
+
+
+_locate = torch.library.custom_op("inbounds::sparse_grid_locate", _launch_locate, mutates_args=())
+_locate.register_fake(_new_rows)
+
+OPERATOR = Operator(
+    "sparse_grid",
+    ["Tensor table", "Tensor points"],
+    ["Tensor rows", "bool smooth"],
+    check,
+    reference.reference,
+)

@@ -1,0 +1,24 @@
+"""A convolution's sliding window, which deform_conv2d and dcnv4 both displace."""
+
+from collections.abc import Sequence
+
+from inbounds import checks
+
+
+def output_size(
+    size: Sequence[int], kernel: Sequence[int], stride: Sequence[int], padding: Sequence[int],
+    dilation: Sequence[int],
+) -> tuple[int, int]:  # fmt: skip
+    """The (height, width) of the output. Raises if the window is malformed or does not fit."""
+    checks.at_least("kernel_size", 1, *kernel)
+    checks.at_least("stride", 1, *stride)
+    checks.at_least("padding", 0, *padding)
+    checks.at_least("dilation", 1, *dilation)
+    span = [dilation[axis] * (kernel[axis] - 1) + 1 for axis in (0, 1)]
+    padded = [size[axis] + 2 * padding[axis] for axis in (0, 1)]
+    if span[0] > padded[0] or span[1] > padded[1]:
+        raise checks.ArgumentError(
+            f"The kernel spans {span[0]}x{span[1]} pixels, but with `padding` the image is only "
+            f"{padded[0]}x{padded[1]}. Pad more, or use a smaller kernel or dilation."
+        )
+    return (padded[0] - span[0]) // stride[0] + 1, (padded[1] - span[1]) // stride[1] + 1

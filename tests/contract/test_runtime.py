@@ -1,0 +1,149 @@
+"""The operator contract: the dispatcher, the compiler, streams and CUDA graphs."""
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import inbounds
+from tests.support import (
+    CPU,
+    GPU,
+    METHODS,
+    TRITON_TARGETS,
+    assert_close,
+    assert_same_bits,
+    evaluate,
+    scatter_method,
+    seeded,
+)
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_poisoned():
+    """Overrides the fixture that patches Tensor, which the compiler would trace."""
+    torch.compiler.reset()
+
+
+class Calls(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func.namespace == "inbounds":
+            self.calls.append((func, args))
+        return func(*args, **(kwargs or {}))
+
+
+def registered_calls(operator, target):
+    with Calls() as seen:
+        evaluate(operator.on(target), operator.inputs(device=target.device))
+    assert len(seen.calls) >= 2
+    return seen.calls
+
+
+@pytest.mark.parametrize("target", TRITON_TARGETS, ids=str)
+def test_opcheck(operator, target):
+    for op, args in registered_calls(operator, target):
+        differentiable = "locate" not in op.name() and "backward" not in op.name()
+        args = [
+            a.detach().requires_grad_(differentiable and a.is_floating_point())
+            if isinstance(a, torch.Tensor) else a
+            for a in args
+        ]  # fmt: skip
+        assert set(torch.library.opcheck(op, args).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("target", TRITON_TARGETS, ids=str)
+def test_the_registered_ops_check_their_own_arguments(operator, target):
+    for op, (first, second, *rest) in registered_calls(operator, target):
+        short = (first[:1], second) if "backward" in op.name() else (first, second[:1])
+        with pytest.raises(inbounds.ArgumentError):
+            op(*short, *rest)
+        if target == GPU:
+            with pytest.raises(inbounds.ArgumentError, match="is on cpu"):
+                op(first, second.cpu(), *rest)
+
+
+@pytest.mark.parametrize("target", [CPU, *TRITON_TARGETS], ids=str)
+def test_compiles_to_one_graph(operator, target):
+    function, inputs = operator.on(target), operator.inputs(device=target.device)
+    backend = "inductor" if target == GPU else "aot_eager"
+    compiled = torch.compile(function, fullgraph=True, backend=backend)
+    compare = assert_same_bits if target.backend == "triton" else assert_close
+    compare(evaluate(compiled, inputs), evaluate(function, inputs))
+
+
+def test_the_compiler_is_shown_no_scatter_that_it_would_make_atomic(operator):
+    from torch._dynamo.backends.common import aot_autograd
+
+    names = []
+
+    def record(graph, _):
+        names.extend(str(node.target) for node in graph.graph.nodes)
+        return graph
+
+    backend = aot_autograd(fw_compiler=record, bw_compiler=record)
+    evaluate(torch.compile(operator.on(CPU), fullgraph=True, backend=backend), operator.inputs())
+    assert "inbounds.put_rows.default" in names
+    assert not [name for name in names if "scatter_add" in name or "index_put" in name]
+
+
+def _prepared(operator):
+    function, inputs = operator.on(GPU), operator.inputs(device="cuda")
+    grad = seeded(*function(*inputs).shape).to(inputs[0])
+    return function, inputs, grad, evaluate(function, inputs, grad)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("method", METHODS)
+def test_no_host_synchronisation(operator, method):
+    with scatter_method(method):
+        function, inputs, grad, expected = _prepared(operator)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            results = evaluate(function, inputs, grad)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert_same_bits(results, expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("method", METHODS)
+def test_a_cuda_graph_replays_on_new_values(operator, method):
+    with scatter_method(method):
+        function, inputs, grad, expected = _prepared(operator)
+        static = [torch.zeros_like(tensor) for tensor in inputs]
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            results = evaluate(function, static, grad)
+    for buffer, tensor in zip(static, inputs, strict=True):
+        buffer.copy_(tensor)
+    for _ in range(2):
+        graph.replay()
+        assert_same_bits(results, expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("method", METHODS)
+def test_work_is_ordered_on_the_current_stream(operator, method):
+    with scatter_method(method):
+        function, inputs, grad, expected = _prepared(operator)
+        late = [torch.zeros_like(tensor) for tensor in (*inputs, grad)]
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(100_000_000)  # a kernel on any other stream would see the zeros
+            for buffer, tensor in zip(late, (*inputs, grad), strict=True):
+                buffer.copy_(tensor)
+            results = evaluate(function, late[:-1], late[-1])
+        torch.cuda.synchronize()
+    assert_same_bits(results, expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs a second GPU")
+def test_runs_on_the_tensors_device(operator):
+    inputs = operator.inputs(device="cuda:1")
+    results = evaluate(operator.bind(2, "cuda:1", "triton"), inputs)
+    assert torch.cuda.current_device() == 0
+    assert_close(results, _prepared(operator)[3])

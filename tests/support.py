@@ -1,0 +1,85 @@
+"""What the test modules share: where to run, and how to compare."""
+
+import contextlib
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+SCRIPTS = Path(__file__).with_name("scripts")
+
+
+class Target(NamedTuple):
+    device: str
+    backend: str
+
+    def __str__(self):
+        return f"{self.device}-{self.backend}"
+
+
+CPU = Target("cpu", "reference")
+INTERPRETER = Target("cpu", "triton")
+GPU = Target("cuda", "triton")
+
+_interpreted = pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU runs these kernels")
+TRITON_TARGETS = [
+    pytest.param(INTERPRETER, marks=_interpreted),
+    pytest.param(GPU, marks=pytest.mark.gpu),
+]
+TARGETS = [CPU, *TRITON_TARGETS, pytest.param(Target("cuda", "reference"), marks=pytest.mark.gpu)]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+METHODS = ("rounds", "fixed_point", "sorting")
+
+# An element may be off by this share of its own size plus the tensor's typical size.
+TOLERANCE = {torch.float64: 1e-12, torch.float32: 1e-5, torch.float16: 2**-10, torch.bfloat16: 2**-7}
+
+
+def scatter_method(name):
+    """Force one of the scatter's methods, which the shapes would otherwise choose."""
+    if name is None:
+        return contextlib.nullcontext()
+    samples, channels = {"rounds": (2**31, 0), "fixed_point": (0, 2**31), "sorting": (0, 0)}[name]
+    return mock.patch.multiple("inbounds.scatter.add", FEW_SAMPLES=samples, FEW_CHANNELS=channels)
+
+
+def seeded(*shape, seed=1):
+    return torch.randn(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))
+
+
+def evaluate(function, inputs, grad=None):
+    """The output and every input's gradient. The default upstream gradient is exact in bfloat16."""
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    out = function(*leaves)
+    grad = seeded(*out.shape).bfloat16() if grad is None else grad
+    return [out.detach(), *torch.autograd.grad(out, leaves, grad.to(out), materialize_grads=True)]
+
+
+def assert_close(results, expected, dtype=None, roundings=1):
+    """Elementwise, at the precision of `dtype` or else of each result."""
+    for index, (got, want) in enumerate(zip(results, expected, strict=True)):
+        tolerance = roundings * TOLERANCE[dtype or got.dtype]
+        want = want.to(got.device, torch.float64)
+        typical = float(want[want != 0].square().mean().sqrt().nan_to_num(1.0))
+        torch.testing.assert_close(
+            got.double(), want, rtol=tolerance, atol=tolerance * typical,
+            msg=lambda message, index=index: f"result {index}: {message}",
+        )  # fmt: skip
+
+
+def bits(tensor):
+    return tensor.detach().contiguous().flatten().view(torch.uint8)
+
+
+def assert_same_bits(results, expected):
+    for index, (got, want) in enumerate(zip(results, expected, strict=True)):
+        assert got.shape == want.shape and bits(got).equal(bits(want)), f"result {index} differs"
+
+
+def golden(name, prefix=""):
+    """The entries of a golden file under a prefix: tensors, or text."""
+    with np.load(Path(__file__).with_name("data") / f"{name}.npz") as archive:
+        arrays = {k.removeprefix(prefix): archive[k] for k in archive if k.startswith(prefix)}
+    return {k: str(v) if v.dtype.kind == "U" else torch.from_numpy(v) for k, v in arrays.items()}

@@ -54,7 +54,9 @@ def summary(row: dict[str, Any]) -> str:
     ours, peer = row["ours"], row["peer"]
     pairs = (f"{key} {ours[key]:g}/{peer[key]:g}" for key in ("gpu_ms", "eager_ms", "peak_mib"))
     target = f" (target {row['target']})" if row["target"] else ""
-    return f"{peer['gpu_ms'] / ours['gpu_ms']:.2f}x{target}; ours/{peer['name']}: {', '.join(pairs)}"
+    return (
+        f"{peer['gpu_ms'] / ours['gpu_ms']:.2f}x{target}; ours/{peer['name']}: {', '.join(pairs)}"
+    )
 
 
 def main() -> int:

@@ -58,7 +58,9 @@ def _windows(batch: int, height: int, width: int) -> Tensor:
     return _uniform(batch, 1, 1) + _identity(1, 9, 9) * reach
 
 
-def _grid_sample(shape: tuple[int, ...], grid: Callable[[], Tensor], mode: str = "bilinear") -> Setup:
+def _grid_sample(
+    shape: tuple[int, ...], grid: Callable[[], Tensor], mode: str = "bilinear"
+) -> Setup:
     def native(input: Tensor, grid: Tensor) -> Tensor:
         sampler = torch.grid_sampler_2d if input.dim() == 4 else torch.grid_sampler_3d
         return sampler(input, grid, ("bilinear", "nearest", "bicubic").index(mode), 0, True)
@@ -103,7 +105,9 @@ def _dcnv4(shape: tuple[int, int, int, int], groups: int) -> Setup:
     return Setup((_randn(*shape), offset_mask), partial(inbounds.dcnv4, groups=groups), peers)
 
 
-def _sparse_grid(features: int, side: int = 32, capacity: int = 40_000, points: int = 10**6) -> Setup:
+def _sparse_grid(
+    features: int, side: int = 32, capacity: int = 40_000, points: int = 10**6
+) -> Setup:
     arguments = (3, capacity, features, 8, 0.01, torch.device("cuda"))
     ours = inbounds.UnBoundedSparseDenseGrid(*arguments)
     centres = torch.cartesian_prod(*[torch.arange(side, device="cuda") + 0.5] * 3) * 0.08

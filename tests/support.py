@@ -34,7 +34,12 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 METHODS = ("rounds", "fixed_point", "sorting")
 
 # An element may be off by this share of its own size plus the tensor's typical size.
-TOLERANCE = {torch.float64: 1e-12, torch.float32: 1e-5, torch.float16: 2**-10, torch.bfloat16: 2**-7}
+TOLERANCE = {
+    torch.float64: 1e-12,
+    torch.float32: 1e-5,
+    torch.float16: 2**-10,
+    torch.bfloat16: 2**-7,
+}
 
 
 def scatter_method(name):

@@ -78,7 +78,9 @@ def _deform(name, channels, weight, offset_groups, out_size, **window):
         "input": (None, channels, 5, 4), "offset": (None, 2 * taps, *out_size), "weight": weight,
         "bias": weight[:1], "mask": (None, taps, *out_size),
     }  # fmt: skip
-    ours, truth = (partial(call, f) for f in (inbounds.deform_conv2d, torchvision.ops.deform_conv2d))
+    ours, truth = (
+        partial(call, f) for f in (inbounds.deform_conv2d, torchvision.ops.deform_conv2d)
+    )
     return Problem(f"deform_conv2d-{name}", shapes, _stateless(ours), truth, 1.5, roundings=3)
 
 

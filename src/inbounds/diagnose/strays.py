@@ -187,7 +187,9 @@ def _remedy(tensor: Tensor, kinds: set[str], missed_by: tuple[str, ...]) -> str:
         return "Its module is not registered. Hold modules in nn.ModuleList or nn.ModuleDict."
     if kinds & {"buffer", "unsaved buffer"}:
         if MOVE in missed_by:
-            return ".to() replaces a buffer and leaves its aliases behind. Use the buffer's own name."
+            return (
+                ".to() replaces a buffer and leaves its aliases behind. Use the buffer's own name."
+            )
         if TRAIN in missed_by:
             return "Buffers are not trained. Make it an nn.Parameter, or detach() it."
         return "Register it with persistent=True if checkpoints should hold it."

@@ -161,7 +161,9 @@ def _gradients(
     outputs: Sequence[Tensor | None], inputs: list[Tensor], seeds: list[Tensor], create_graph: bool
 ) -> Sequence[Tensor | None]:
     """`autograd.grad`, where outputs may be missing or constant and inputs may be unused."""
-    live = [(o, s) for o, s in zip(outputs, seeds, strict=True) if o is not None and o.requires_grad]
+    live = [
+        (o, s) for o, s in zip(outputs, seeds, strict=True) if o is not None and o.requires_grad
+    ]
     if not live:
         return [None] * len(inputs)
     return torch.autograd.grad(

@@ -181,5 +181,7 @@ def finish_fixed_point_kernel(
         scale = _scale(mine + cells, headroom, -1)
         total = tl.load(mine + cell, real, other=0)
         value = (total >> 2).to(tl.float32) * scale[0] * scale[1]
-        value += tl.where((total & 1) != 0, INFINITY, 0.0) - tl.where((total & 2) != 0, INFINITY, 0.0)
+        value += tl.where((total & 1) != 0, INFINITY, 0.0) - tl.where(
+            (total & 2) != 0, INFINITY, 0.0
+        )
         tl.store(out + element(image, pixel, c, pixels, CHANNELS, OUT_PLANAR), value, real)

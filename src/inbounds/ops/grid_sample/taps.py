@@ -57,7 +57,9 @@ def _outer(d: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _pad(index: tl.tensor, size: tl.tensor, PADDING: tl.constexpr, ALIGN: tl.constexpr) -> tl.tensor:
+def _pad(
+    index: tl.tensor, size: tl.tensor, PADDING: tl.constexpr, ALIGN: tl.constexpr
+) -> tl.tensor:
     if PADDING == "reflection":
         period = tl.maximum(2 * size - 2, 1) if ALIGN else 2 * size
         index = (index % period + period) % period

@@ -93,7 +93,9 @@ class SparseDenseGrid(nn.Module):
         )
 
     @torch.no_grad()
-    def spatial_init_(self, points: Tensor, dilation: int = 1, bidirectional: bool = False) -> Items:
+    def spatial_init_(
+        self, points: Tensor, dilation: int = 1, bidirectional: bool = False
+    ) -> Items:
         """Allocate the blocks that hold these world points, and ``dilation`` more along each axis.
 
         The extra blocks lie on the upper side, or on both if ``bidirectional``. The same points, in

@@ -20,7 +20,9 @@ def split(points: Tensor, grid_dim: int) -> tuple[Tensor, Tensor, Tensor]:
     return cells // grid_dim, cells % grid_dim, near
 
 
-def locate(points: Tensor, codes: Tensor, neighbours: Tensor, grid_dim: int, corners: int) -> Tensor:
+def locate(
+    points: Tensor, codes: Tensor, neighbours: Tensor, grid_dim: int, corners: int
+) -> Tensor:
     """The (points, corners) rows of the flattened embeddings; all -1 if any is missing."""
     blocks, cells, near = split(points, grid_dim)
     place, found = search(codes, blocks)

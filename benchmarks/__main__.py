@@ -3,7 +3,7 @@
 import argparse
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,11 @@ import torch
 from torch import Tensor
 
 from benchmarks.cases import CASES, Case
-from benchmarks.measure import environment, measure, training_step
+from benchmarks.measure import eager_cost, environment, gpu_cost, training_step
 
+Step = Callable[[], list[Tensor]]
+
+OURS = "inbounds"
 PUBLISHED = Path(__file__).with_name("results.json")
 PARTIAL = Path(__file__).parents[1] / "_build" / "results.json"
 TOLERANCE = {torch.float32: 2e-3, torch.float16: 2e-2}
@@ -26,28 +29,35 @@ def verify(ours: Sequence[Tensor], peer: Sequence[Tensor], tolerance: float) -> 
         wrong = float((~((got - want).abs() <= allowed)).float().mean())
         if wrong > (BOUNDARY_SHARE if index > 1 else 0):
             what = f"gradient {index}" if index else "the output"
-            raise AssertionError(f"{wrong:.4%} of {what} differs from the peer's in float32")
+            raise AssertionError(f"{wrong:.4%} of {what} differs from the float32 truth")
 
 
-def run(case: Case) -> dict[str, Any]:
+def prepare(case: Case) -> dict[str, Step]:
+    """The case's steps, by name, once ours has agreed with the truth and with itself."""
     torch.manual_seed(0)
     setup = case.build()
     inputs = [tensor.to(case.dtype) for tensor in setup.inputs]
-    peers = setup.peers()
+    functions = setup.peers() | {OURS: setup.ours}
     grad = torch.randn_like(setup.ours(*inputs))
-    ours = training_step(setup.ours, inputs, grad)
+    steps = {name: training_step(function, inputs, grad) for name, function in functions.items()}
 
-    exact = training_step(next(iter(peers.values())), [t.float() for t in inputs], grad.float())
-    verify(ours(), exact(), TOLERANCE[case.dtype])
-    if not all(map(torch.equal, ours(), ours())):
+    truth = setup.truth or next(iter(functions.values()))
+    exact = training_step(truth, [tensor.float() for tensor in inputs], grad.float())
+    verify(steps[OURS](), exact(), TOLERANCE[case.dtype])
+    if not all(map(torch.equal, steps[OURS](), steps[OURS]())):
         raise AssertionError("two runs of ours differ")
+    return steps
 
-    theirs = {name: measure(training_step(peer, inputs, grad)) for name, peer in peers.items()}
-    fastest = min(theirs, key=lambda name: theirs[name]["gpu_ms"])
-    return {
-        "operator": case.operator, "case": case.name, "shapes": case.shapes, "target": case.target,
-        "ours": measure(ours), "peer": {"name": fastest, **theirs[fastest]},
-    }  # fmt: skip
+
+def measure(prepared: dict[Case, dict[str, Step]]) -> Iterator[dict[str, Any]]:
+    eager = {step: eager_cost(step) for steps in prepared.values() for step in steps.values()}
+    for case, steps in prepared.items():
+        costs = {name: eager[step] | gpu_cost(step) for name, step in steps.items()}
+        ours, fastest = costs.pop(OURS), min(costs, key=lambda name: costs[name]["gpu_ms"])
+        yield {
+            "operator": case.operator, "case": case.name, "shapes": case.shapes,
+            "target": case.target, "ours": ours, "peer": {"name": fastest, **costs[fastest]},
+        }  # fmt: skip
 
 
 def summary(row: dict[str, Any]) -> str:
@@ -69,17 +79,19 @@ def main() -> int:
     if not torch.cuda.is_available():
         parser.error("the benchmarks need a CUDA GPU, and none was found")
 
-    rows, failed = [], False
+    prepared, failed = {}, False
     for case in cases:
-        print(f"{case.operator}, {case.name}: ", end="", flush=True)
         try:
-            rows.append(run(case))
-            print(summary(rows[-1]))
+            prepared[case] = prepare(case)
         except ImportError as error:
-            print(f"not run, because its peer is missing ({error})")
+            print(f"{case.operator}, {case.name}: not run, because its peer is missing ({error})")
         except AssertionError as error:
-            print(f"WRONG, so not timed: {error}")
+            print(f"{case.operator}, {case.name}: WRONG, so not timed: {error}")
             failed = True
+    rows = []
+    for row in measure(prepared):
+        print(f"{row['operator']}, {row['case']}: {summary(row)}", flush=True)
+        rows.append(row)
 
     # Only a whole run is published, so that the speed page never mixes machines.
     path = PUBLISHED if len(rows) == len(CASES) else PARTIAL

@@ -18,6 +18,7 @@ class Setup:
     inputs: tuple[Tensor, ...]
     ours: Function
     peers: Callable[[], dict[str, Function]]  # raises ImportError if the library is absent
+    truth: Function | None = None  # what ours is checked against, if not the first peer
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,9 @@ def _dcnv4(shape: tuple[int, int, int, int], groups: int) -> Setup:
 
         return {"DCNv4": lambda *tensors: DCNv4Function.apply(*tensors, *options)}
 
-    return Setup((_randn(*shape), offset_mask), partial(inbounds.dcnv4, groups=groups), peers)
+    # The library itself is wrong on some of these shapes, as its chapter shows.
+    ours = partial(inbounds.dcnv4, groups=groups)
+    return Setup((_randn(*shape), offset_mask), ours, peers, partial(ours, backend="reference"))
 
 
 def _sparse_grid(

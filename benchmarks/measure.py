@@ -33,7 +33,7 @@ def training_step(
     return step
 
 
-def kernel_times(step: Callable[[], object], repeats: int = REPEATS) -> dict[str, float]:
+def kernel_times(step: Callable[[], object], repeats: int = 5) -> dict[str, float]:
     """Milliseconds on the GPU per step, by kernel, longest first. Fills and copies count too."""
     step()
     torch.cuda.synchronize()
@@ -51,10 +51,18 @@ def kernel_times(step: Callable[[], object], repeats: int = REPEATS) -> dict[str
     return {name: total / repeats / 1000 for name, total in times.most_common()}
 
 
-def measure(step: Callable[[], object]) -> dict[str, Any]:
+def gpu_cost(step: Callable[[], object]) -> dict[str, Any]:
     kernels = kernel_times(step)
+    return {
+        "gpu_ms": round(sum(kernels.values()), 4),
+        "kernels_ms": {name: round(ms, 4) for name, ms in kernels.items()},
+    }
+
+
+def eager_cost(step: Callable[[], object]) -> dict[str, Any]:
+    """Call this before any profiling: the profiler leaves hooks that slow every later launch."""
     seconds = []
-    for _ in range(REPEATS):
+    for _ in range(2 * REPEATS):
         started = time.perf_counter()
         step()
         torch.cuda.synchronize()
@@ -63,10 +71,8 @@ def measure(step: Callable[[], object]) -> dict[str, Any]:
     before = torch.cuda.memory_allocated()
     step()
     return {
-        "gpu_ms": round(sum(kernels.values()), 4),
-        "eager_ms": round(1000 * statistics.median(seconds), 4),
-        "peak_mib": round((torch.cuda.max_memory_allocated() - before) / 2**20, 1),
-        "kernels_ms": {name: round(ms, 4) for name, ms in kernels.items()},
+        "eager_ms": round(1000 * statistics.median(seconds[REPEATS:]), 4),
+        "peak_mib": round((torch.cuda.max_memory_allocated() - before) / 2**20, 2),
     }
 
 

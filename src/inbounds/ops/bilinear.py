@@ -11,19 +11,22 @@ from torch import Tensor
 from inbounds.launch import accumulator, power_of_two
 from inbounds.scatter.samples import padded_index, write_sample
 
-WARPS = 4
-VECTORS = 1
-LANES = 8
+FORWARD = (8, 1, 4)
+BACKWARD = (4, 4, 2)
 
 
-def tile(image: Tensor, channels: int) -> dict[str, int]:
-    """A tile of BLOCK samples by WIDTH channels, in which a thread holds 16 bytes."""
+def tile(image: Tensor, channels: int, *, backward: bool) -> dict[str, int]:
+    """A tile of BLOCK samples by WIDTH channels, in which a thread loads 16 bytes at a time.
+
+    Backward tiles have about one sample for each thread, because they do more work per sample.
+    """
+    lanes, vectors, warps = BACKWARD if backward else FORWARD
     per_thread = 16 // image.element_size()
-    width = min(power_of_two(channels), LANES * per_thread)
-    block = 32 * WARPS * VECTORS * min(per_thread, width) // width
+    width = min(power_of_two(channels), lanes * per_thread)
+    block = min(32 * warps * vectors * min(per_thread, width) // width, 32 * warps)
     return {
         "CHANNELS": channels, "WIDTH": width, "BLOCK": block, "FLOAT": accumulator(image.dtype),
-        "warps": WARPS,
+        "warps": warps,
     }  # fmt: skip
 
 
@@ -126,4 +129,5 @@ def write_cell(
     """Hand weighted samples to the scatter."""
     x, y, dx, dy, live = cell
     key = padded_index(x.to(tl.int64), y.to(tl.int64), 0, height, width, 2)
-    write_sample(keys, records, index, real, key, live, (dx, dy, tl.zeros_like(dx), weight))
+    record = (dx, dy, tl.zeros_like(dx), tl.where(live, weight, 0.0))
+    write_sample(keys, records, index, real, key, live, record)

@@ -207,8 +207,9 @@ def device_of(tensor: Tensor) -> AbstractContextManager[Any]:
 
 
 def under_autocast(tensor: Tensor) -> bool:
+    # torch 2.11 cannot compile a call of torch.amp.is_autocast_available.
     kind = tensor.device.type
-    return torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    return kind in ("cuda", "cpu", "mps", "xpu") and torch.is_autocast_enabled(kind)
 
 
 def _without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:

@@ -18,7 +18,7 @@ from inbounds.layout import element, is_planar, unravel
 from inbounds.scatter.samples import (
     DEAD,
     Samples,
-    corner_weight,
+    corner_share,
     padded_index,
     read_key,
     read_record,
@@ -39,15 +39,13 @@ def add(samples: Samples, source: Tensor, out: Tensor) -> None:
     sums = out.new_zeros((batch * channels, samples.cells + 1), dtype=torch.int64)
     blocks = cdiv(count, MEASURE_BLOCK)
     headroom = (blocks * MEASURE_BLOCK - 1).bit_length()
+    sizes = (count, samples.cells, *samples.extent[1:])
+    arguments = (samples.keys, samples.records, source, sums, *sizes)
+    constants |= {"SOURCE_PLANAR": is_planar(source)}
+    launch(measure_addends_kernel, planes * blocks, *arguments, **constants, BLOCK=MEASURE_BLOCK)
     launch(
-        measure_addends_kernel, planes * blocks, samples.records, source, sums, count,
-        samples.cells, **constants, SOURCE_PLANAR=is_planar(source), BLOCK=MEASURE_BLOCK,
-    )  # fmt: skip
-    launch(
-        add_fixed_point_kernel, planes * cdiv(count, ADD_BLOCK),
-        samples.keys, samples.records, source, sums, count, samples.cells, headroom,
-        *samples.extent[1:], **constants, SOURCE_PLANAR=is_planar(source), BLOCK=ADD_BLOCK,
-        warps=ADD_WARPS,
+        add_fixed_point_kernel, planes * cdiv(count, ADD_BLOCK), *arguments, headroom,
+        **constants, BLOCK=ADD_BLOCK, warps=ADD_WARPS,
     )  # fmt: skip
     launch(
         finish_fixed_point_kernel, batch * cdiv(pixels, FINISH_BLOCK),
@@ -72,94 +70,139 @@ def _scale(largest: tl.tensor, headroom: tl.tensor, SIGN: tl.constexpr) -> tl.tu
 
 
 @triton.jit
-def _to_fixed(share: tl.tensor, scale: tl.tuple) -> tl.tensor:
-    finite = tl.where(tl.abs(share) < INFINITY, share, 0.0)
-    return (finite * scale[0] * scale[1]).to(tl.int64) << 2
+def _addends(
+    source: tl.tensor, plane: tl.tensor, sample: tl.tensor, mask: tl.tensor, count: tl.tensor,
+    weight: tl.tensor, REPEAT: tl.constexpr, GROUPS: tl.constexpr, CHANNELS: tl.constexpr,
+    PLANAR: tl.constexpr,
+) -> tl.tuple:  # fmt: skip
+    """For each channel, what these samples have to spread over their pixels."""
+    image, group = unravel(plane, GROUPS)
+    row, rows = sample // REPEAT, count // REPEAT
+    values = ()
+    for c in tl.static_range(CHANNELS):
+        at = element(image, row, group * CHANNELS + c, rows, GROUPS * CHANNELS, PLANAR)
+        values += (tl.load(source + at, mask, other=0.0).to(tl.float32) * weight,)
+    return values
+
+
+@triton.jit
+def _in_units(value: tl.tensor, scale: tl.tuple) -> tl.tensor:
+    return tl.where(tl.abs(value) < INFINITY, value, 0.0) * scale[0] * scale[1]
+
+
+@triton.jit
+def _share(
+    units: tl.tensor, record: tl.tuple, CORNER: tl.constexpr, AXES: tl.constexpr
+) -> tl.tensor:
+    return (units * corner_share(record, CORNER, AXES)).to(tl.int64)
+
+
+@triton.jit
+def _step(CORNER: tl.constexpr, height: tl.tensor, width: tl.tensor) -> tl.tensor:
+    """From a sample's key to the cell of one of its pixels."""
+    return (CORNER & 1) + ((CORNER >> 1 & 1) + (CORNER >> 2) * (height + 2)) * (width + 2)
 
 
 @kernel
 def measure_addends_kernel(
-    records: tl.tensor, source: tl.tensor, sums: tl.tensor, count: tl.int64, cells: tl.int64,
+    keys: tl.tensor, records: tl.tensor, source: tl.tensor, sums: tl.tensor,
+    count: tl.int64, cells: tl.int64, height: tl.int64, width: tl.int64,
     AXES: tl.constexpr, FIELDS: tl.constexpr, WEIGHTED: tl.constexpr, REPEAT: tl.constexpr,
     GROUPS: tl.constexpr, CHANNELS: tl.constexpr, SOURCE_PLANAR: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
+    """Find the largest block mean of the finite addends, and flag the pixels of the others."""
     plane, block = unravel(tl.program_id(0), tl.cdiv(count, BLOCK))
-    image, group = unravel(plane, GROUPS)
     sample = block * BLOCK + tl.arange(0, BLOCK)
-    real = sample < count
+    real, first = sample < count, sums + plane * CHANNELS * (cells + 1)
     weight = 1.0
     if WEIGHTED:
         weight = tl.load(records + (plane * count + sample) * FIELDS + FIELDS - 1, real, other=0.0)
+    values = _addends(
+        source, plane, sample, real, count, weight, REPEAT, GROUPS, CHANNELS, SOURCE_PLANAR
+    )
+    finite = tl.full((BLOCK,), 1, tl.int32)
     for c in tl.static_range(CHANNELS):
-        at = element(
-            image, sample // REPEAT, group * CHANNELS + c, count // REPEAT,
-            GROUPS * CHANNELS, SOURCE_PLANAR,
-        )  # fmt: skip
-        size = tl.abs(tl.load(source + at, real, other=0.0).to(tl.float32) * weight)
+        size = tl.abs(values[c])
+        finite = tl.where(size < INFINITY, finite, 0)
         mean = tl.sum(tl.where(size < INFINITY, size, 0.0) * (1.0 / BLOCK))
         # Floats that are not negative compare as their bits do.
         bits = mean.to(tl.int32, bitcast=True).to(tl.int64)
-        tl.atomic_max(sums + (plane * CHANNELS + c) * (cells + 1) + cells, bits, sem="relaxed")
+        tl.atomic_max(first + c * (cells + 1) + cells, bits, sem="relaxed")
+
+    # This is rare, so it goes in small steps that cost the rest of the kernel no registers.
+    for done in range(0, BLOCK * (1 - tl.min(finite)), 128):
+        some = block * BLOCK + done + tl.arange(0, 128)
+        key = read_key(keys, plane * count + some, some < count)
+        record = read_record(records, plane * count + some, some < count, FIELDS, WEIGHTED)
+        again = _addends(
+            source, plane, some, some < count, count, record[3],
+            REPEAT, GROUPS, CHANNELS, SOURCE_PLANAR,
+        )  # fmt: skip
+        for c in tl.static_range(CHANNELS):
+            wild = (key != DEAD) & ~(tl.abs(again[c]) < INFINITY)
+            for corner in tl.static_range(1 << AXES):
+                share = again[c] * corner_share(record, corner, AXES)
+                flags = tl.where(share > 0, 1, tl.where(share < 0, 2, 3)).to(tl.int64)
+                to = first + c * (cells + 1) + _step(corner, height, width) + key
+                tl.atomic_or(to, flags, wild, sem="relaxed")
 
 
 @kernel
 def add_fixed_point_kernel(
-    keys: tl.tensor, records: tl.tensor, source: tl.tensor, sums: tl.tensor, count: tl.int64,
-    cells: tl.int64, headroom: tl.int32, height: tl.int64, width: tl.int64,
+    keys: tl.tensor, records: tl.tensor, source: tl.tensor, sums: tl.tensor,
+    count: tl.int64, cells: tl.int64, height: tl.int64, width: tl.int64, headroom: tl.int32,
     AXES: tl.constexpr, FIELDS: tl.constexpr, WEIGHTED: tl.constexpr, REPEAT: tl.constexpr,
     GROUPS: tl.constexpr, CHANNELS: tl.constexpr, SOURCE_PLANAR: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     plane, block = unravel(tl.program_id(0), tl.cdiv(count, BLOCK))
-    image, group = unravel(plane, GROUPS)
     sample = block * BLOCK + tl.arange(0, BLOCK)
     index, real = plane * count + sample, sample < count
+    first = sums + plane * CHANNELS * (cells + 1)
     key = read_key(keys, index, real)
-    live = key != DEAD
     record = read_record(records, index, real, FIELDS, WEIGHTED)
-
-    # A block that sits on one cell sums itself first, instead of queueing at one address.
-    only = tl.max(key)
-    together = (tl.min(key) == only) & (only != DEAD)
-
+    values = _addends(
+        source, plane, sample, real, count, record[3], REPEAT, GROUPS, CHANNELS, SOURCE_PLANAR
+    )
     # In a smooth warp a sample's right-hand pixels are the next sample's left-hand ones. The next
     # sample then adds both shares at once, which halves the atomics and leaves the sum as it is.
     if AXES > 0:
         follows = real & (sample > 0)
         key_before = read_key(keys, index - 1, follows)
-        takes_over = live & (key_before != DEAD) & (key_before + 1 == key)
-        hands_over = live & (read_key(keys, index + 1, sample + 1 < count) == key + 1)
+        key_after = read_key(keys, index + 1, sample + 1 < count)
         record_before = read_record(records, index - 1, follows, FIELDS, WEIGHTED)
-
-    STEP: tl.constexpr = 1 if SOURCE_PLANAR else GROUPS * CHANNELS
+        values_before = _addends(
+            source, plane, sample - 1, follows, count, record_before[3],
+            REPEAT, GROUPS, CHANNELS, SOURCE_PLANAR,
+        )  # fmt: skip
+    scales = ()
     for c in tl.static_range(CHANNELS):
-        mine = sums + (plane * CHANNELS + c) * (cells + 1)
-        scale = _scale(mine + cells, headroom, 1)
-        column = source + element(
-            image, 0, group * CHANNELS + c, count // REPEAT, GROUPS * CHANNELS, SOURCE_PLANAR
-        )
-        value = tl.load(column + sample // REPEAT * STEP, real, other=0.0).to(tl.float32)
-        if AXES > 0:
-            before = tl.load(column + (sample - 1) // REPEAT * STEP, follows, other=0.0)
-            before = before.to(tl.float32)
+        scales += (_scale(first + c * (cells + 1) + cells, headroom, 1),)
 
+    # A block that sits on one cell sums itself first, instead of queueing at one address.
+    only = read_key(keys, plane * count + block * BLOCK, block * BLOCK < count)
+    together = tl.min(((key == only) & (key != DEAD)).to(tl.int32)) == 1
+    for c in tl.static_range(CHANNELS):
+        units = _in_units(values[c], scales[c])
+        addends = ()
         for corner in tl.static_range(1 << AXES):
-            step = (corner & 1) + ((corner >> 1 & 1) + (corner >> 2) * (height + 2)) * (width + 2)
-            share = value * corner_weight(record, corner, AXES)
-            addend = _to_fixed(share, scale)
-            adds = live
-            if AXES > 0:
-                if corner & 1:
-                    adds = live & ~hands_over
-                else:
-                    taken = before * corner_weight(record_before, corner + 1, AXES)
-                    addend += _to_fixed(tl.where(takes_over, taken, 0.0), scale)
-            if together:
-                tl.atomic_add(mine + only + step, tl.sum(tl.where(adds, addend, 0)), sem="relaxed")
-            else:
-                tl.atomic_add(mine + key + step, addend, adds, sem="relaxed")
-            flags = tl.where(share > 0, 1, tl.where(share < 0, 2, 3)).to(tl.int64)
-            wild = live & ~(tl.abs(share) < INFINITY)
-            tl.atomic_or(mine + key + step, flags, wild, sem="relaxed")
+            addend = _share(units, record, corner, AXES)
+            adds = key != DEAD
+            if corner & 1:
+                adds &= key_after != key + 1
+            elif AXES > 0:
+                takes_over = (key_before != DEAD) & (key_before + 1 == key)
+                taken = tl.where(takes_over, _in_units(values_before[c], scales[c]), 0.0)
+                addend += _share(taken, record_before, corner + 1, AXES)
+            addends += ((addend << 2, adds),)
+        mine = first + c * (cells + 1)
+        if together:
+            for corner in tl.static_range(1 << AXES):
+                total = tl.sum(tl.where(addends[corner][1], addends[corner][0], 0))
+                tl.atomic_add(mine + _step(corner, height, width) + only, total, sem="relaxed")
+        else:
+            for corner in tl.static_range(1 << AXES):
+                to = mine + _step(corner, height, width) + key
+                tl.atomic_add(to, addends[corner][0], addends[corner][1], sem="relaxed")
 
 
 @kernel

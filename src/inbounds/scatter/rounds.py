@@ -13,17 +13,24 @@ from torch import Tensor
 from inbounds.checks import wide
 from inbounds.launch import cdiv, kernel, launch, power_of_two
 from inbounds.layout import element, is_planar, unravel
-from inbounds.scatter.samples import DEAD, Samples, corner_weight, read_key, read_record
+from inbounds.scatter.samples import DEAD, Samples, corner_share, read_key, read_record
+
+
+# A program zeroes up to this many of its sums itself. They are then still in the cache when it adds.
+OWN_ZEROS = 4096
 
 
 def add(samples: Samples, source: Tensor, out: Tensor) -> None:
     batch, groups, count = samples.keys.shape
-    sums = out.zero_() if out.dtype == wide(out.dtype) else torch.zeros_like(out, dtype=torch.float)
     channels = out.shape[2] // groups
     width = min(power_of_two(channels), 8)
+    sums = out if out.dtype == wide(out.dtype) else torch.empty_like(out, dtype=torch.float32)
+    clears = out.shape[1] * width <= OWN_ZEROS and (out.shape[2] == 1 or is_planar(out))
+    if not clears:
+        sums.zero_()
     launch(
         add_in_rounds_kernel, batch * groups * cdiv(channels, width),
-        samples.keys, samples.records, source, sums, count, *samples.extent,
+        samples.keys, samples.records, source, sums, count, *samples.extent, int(clears),
         **samples.constants(out.shape[2]), SOURCE_PLANAR=is_planar(source),
         OUT_PLANAR=is_planar(sums), BLOCK=32, WIDTH=width, warps=1,
     )  # fmt: skip
@@ -54,7 +61,7 @@ def _corner_pixel(
 @kernel
 def add_in_rounds_kernel(
     keys: tl.tensor, records: tl.tensor, source: tl.tensor, out: tl.tensor,
-    count: tl.int32, depth: tl.int64, height: tl.int64, width: tl.int64,
+    count: tl.int32, depth: tl.int64, height: tl.int64, width: tl.int64, clears: tl.int32,
     AXES: tl.constexpr, FIELDS: tl.constexpr, WEIGHTED: tl.constexpr, REPEAT: tl.constexpr,
     GROUPS: tl.constexpr, CHANNELS: tl.constexpr, SOURCE_PLANAR: tl.constexpr,
     OUT_PLANAR: tl.constexpr, BLOCK: tl.constexpr, WIDTH: tl.constexpr,
@@ -66,6 +73,13 @@ def add_in_rounds_kernel(
     channel += group * CHANNELS
     rows, pixels = (count // REPEAT).to(tl.int64), depth * height * width
     lane = tl.arange(0, BLOCK)
+    if clears:
+        mine = out + (plane * CHANNELS + part * WIDTH) * pixels
+        span = (tl.minimum(CHANNELS - part * WIDTH, WIDTH) * pixels).to(tl.int32)
+        for cleared in range(0, span, 8 * BLOCK):
+            zeroed = cleared + tl.arange(0, 8 * BLOCK)
+            tl.store(mine + zeroed, 0.0, zeroed < span)
+        tl.debug_barrier()
 
     for first in range(0, count, BLOCK):
         sample = first + lane
@@ -75,7 +89,7 @@ def add_in_rounds_kernel(
         row = (sample // REPEAT)[:, None]
         at = element(image, row, channel, rows, GROUPS * CHANNELS, SOURCE_PLANAR)
         value = tl.load(source + at, (sample < count)[:, None] & real, other=0.0)
-        value = value.to(out.dtype.element_ty)
+        value = value.to(out.dtype.element_ty) * record[3][:, None]
 
         ahead = (key[:, None] == key[None, :]) & (lane[:, None] < lane[None, :])
         turn = tl.where(live, tl.sum(ahead.to(tl.int32), axis=0), -1)
@@ -83,7 +97,7 @@ def add_in_rounds_kernel(
             for corner in tl.static_range(1 << AXES):
                 pixel, inside = _corner_pixel(key, depth, height, width, corner, AXES)
                 to = element(image, pixel[:, None], channel, pixels, GROUPS * CHANNELS, OUT_PLANAR)
-                share = value * corner_weight(record, corner, AXES)[:, None]
+                share = value * corner_share(record, corner, AXES)[:, None]
                 mine = (inside & (turn == now))[:, None] & real
                 tl.atomic_add(out + to, share, mine, sem="relaxed")
                 tl.debug_barrier()

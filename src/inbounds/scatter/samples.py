@@ -138,12 +138,9 @@ def read_record(
 
 
 @triton.jit
-def corner_weight(record: tl.tuple, CORNER: tl.constexpr, AXES: tl.constexpr) -> tl.tensor:
-    """A sample's share in one of its pixels. Bit 0 of CORNER steps along x, 1 along y, 2 along z."""
-    weight = record[3]
+def corner_share(record: tl.tuple, CORNER: tl.constexpr, AXES: tl.constexpr) -> tl.tensor:
+    """The part of a sample that goes to one of its pixels. CORNER's bits step along x, y and z."""
+    share = tl.full(record[0].shape, 1.0, record[0].dtype)
     for axis in tl.static_range(AXES):
-        if (CORNER >> axis) & 1:
-            weight = weight * record[axis]
-        else:
-            weight = weight * (1 - record[axis])
-    return weight
+        share *= record[axis] if CORNER >> axis & 1 else 1 - record[axis]
+    return share

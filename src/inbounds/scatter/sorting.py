@@ -3,13 +3,6 @@
 The sort is stable, so a cell lists its samples in their original order and every sum has one order.
 Keys are local to a plane, which keeps them short and the radix sort quick. Samples are stored plane
 after plane, so those of one cell of one plane still end up side by side.
-
-A crowded cell would keep one thread busy while the GPU waits. So every full run of `RUN` samples,
-counted from the start of its cell, is summed ahead of time and in parallel. A run covers exactly
-one position of the sorted list that is a multiple of `RUN`, which gives it a slot of its own.
-
-In these kernels one thread holds up to 16 bytes of one pixel's channels: a tile is
-(threads, VECTOR), and CHUNKS neighbouring threads share a pixel.
 """
 
 import dataclasses
@@ -20,25 +13,33 @@ import triton.language as tl
 from torch import Tensor
 
 from inbounds.checks import ArgumentError
-from inbounds.launch import cdiv, kernel, launch, power_of_two
+from inbounds.launch import cdiv, kernel, launch
 from inbounds.layout import element, is_planar, unravel
+from inbounds.scatter.runs import (
+    RUN,
+    add_runs,
+    full_run,
+    read_vectors,
+    spread,
+    store_run,
+    thread_channels,
+)
 from inbounds.scatter.samples import (
     DEAD,
     Samples,
-    corner_weight,
+    corner_share,
     padded_index,
     read_key,
     read_record,
 )
 
-RUN = tl.constexpr(128)
 LONGEST_SORT = 2**31 - 2**12  # positions in the sorted list are 32-bit
 WARPS = 2
 UNROLL = 2
-STRIP = 8
+STRIP = 4
 REGISTERS = None
 MOST_CHUNKS = 8
-VECTOR_BYTES = 16
+FILL = 2**17
 
 
 def add(samples: Samples, source: Tensor, out: Tensor) -> None:
@@ -65,9 +66,8 @@ def _add(samples: Samples, source: Tensor, out: Tensor) -> None:
     order, ranges = _index(samples)
 
     channels = out.shape[2] // groups
-    vector = min(channels & -channels, VECTOR_BYTES // source.element_size())
-    chunks = min(power_of_two(channels // vector), MOST_CHUNKS)
-    parts, side_by_side = cdiv(channels, chunks * vector), 32 * WARPS // chunks
+    vector, chunks, parts = spread(source, channels, MOST_CHUNKS)
+    side_by_side = 32 * WARPS // chunks
     constants = samples.constants(out.shape[2])
     constants |= {"VECTOR": vector, "CHUNKS": chunks, "THREADS": 32 * WARPS, "warps": WARPS}
 
@@ -82,7 +82,7 @@ def _add(samples: Samples, source: Tensor, out: Tensor) -> None:
     depth, height, width = samples.extent
     # A thread walks down a strip of pixels. The strip's height changes no sum, only how work is
     # shared, so it may depend on the batch: small problems get short strips to fill the GPU.
-    strip = min(STRIP, height if samples.axes else width, cdiv(out.numel() // vector, 2**17))
+    strip = min(STRIP, height if samples.axes else width, cdiv(out.numel() // vector, FILL))
     columns = depth * cdiv(height, strip) * width if samples.axes else cdiv(width, strip)
     launch(
         gather_sorted_kernel, planes * cdiv(columns, side_by_side) * parts,
@@ -134,20 +134,6 @@ def _read_range(ranges: tl.tensor, cell: tl.tensor, mask: tl.tensor) -> tl.tuple
     return begin, end - begin
 
 
-@triton.jit
-def _channels(
-    part: tl.tensor, VECTOR: tl.constexpr, CHUNKS: tl.constexpr, THREADS: tl.constexpr
-) -> tl.tuple:
-    """Each thread's pixel within the program, and its first channel."""
-    thread = tl.arange(0, THREADS)
-    return thread // CHUNKS, (part.to(tl.int32) * CHUNKS + thread % CHUNKS) * VECTOR
-
-
-@triton.jit
-def _read_vectors(first: tl.tensor, mask: tl.tensor, VECTOR: tl.constexpr) -> tl.tensor:
-    return tl.load(first[:, None] + tl.arange(0, VECTOR)[None, :], mask[:, None], other=0.0)
-
-
 @kernel
 def sum_runs_kernel(
     order: tl.tensor, ranges: tl.tensor, records: tl.tensor, source: tl.tensor, runs: tl.tensor,
@@ -157,45 +143,29 @@ def sum_runs_kernel(
     VECTOR: tl.constexpr, CHUNKS: tl.constexpr, THREADS: tl.constexpr,
 ) -> None:  # fmt: skip
     block, part = unravel(tl.program_id(0), (CHANNELS - 1) // (CHUNKS * VECTOR) + 1)
-    slot, channel = _channels(part, VECTOR, CHUNKS, THREADS)
+    slot, channel = thread_channels(part, VECTOR, CHUNKS, THREADS)
     slot += block * (THREADS // CHUNKS)
     real = (slot * RUN < total) & (channel < CHANNELS)
     anchor = tl.load(order + slot * RUN, real, other=0)
     key, plane = read_key(keys, anchor, real), (anchor // count).to(tl.int64)
     begin, length = _read_range(ranges, plane * cells + key, key != DEAD)
-    skipped = (slot * RUN - begin) // RUN * RUN
-    full = skipped + RUN <= length
+    start, full = full_run(slot, begin, length)
 
     if tl.max(full.to(tl.int32)) > 0:
         rows = source + (plane // GROUPS * (count // REPEAT) * GROUPS + plane % GROUPS) * CHANNELS
         sums = (tl.zeros((THREADS, VECTOR), runs.dtype.element_ty),) * (1 << AXES)
         for step in range(RUN):
-            sample = tl.load(order + begin + skipped + step, full, other=0)
+            sample = tl.load(order + start + step, full, other=0)
             record = read_record(records, sample, full, FIELDS, WEIGHTED)
             row = (sample - plane * count) // REPEAT
-            value = _read_vectors(rows + row * (GROUPS * CHANNELS) + channel, full, VECTOR)
+            value = read_vectors(rows + row * (GROUPS * CHANNELS) + channel, full, VECTOR)
             value = value.to(runs.dtype.element_ty)
             updated = ()
             for corner in tl.static_range(1 << AXES):
-                weight = corner_weight(record, corner, AXES)[:, None]
+                weight = (record[3] * corner_share(record, corner, AXES))[:, None]
                 updated += (tl.fma(value, weight, sums[corner]),)
             sums = updated
-        for corner in tl.static_range(1 << AXES):
-            first = runs + ((slot << AXES) + corner) * CHANNELS + channel
-            tl.store(first[:, None] + tl.arange(0, VECTOR)[None, :], sums[corner], full[:, None])
-
-
-@triton.jit
-def _add_runs(
-    total: tl.tensor, runs: tl.tensor, begin: tl.tensor, length: tl.tensor, corner: tl.tensor,
-    AXES: tl.constexpr, CHANNELS: tl.constexpr,
-) -> tl.tensor:  # fmt: skip
-    """Add one corner of a cell's full runs. `runs` points at each thread's first channel."""
-    slot = tl.cdiv(begin, RUN).to(tl.int64)
-    for run in range(tl.max(length // RUN)):
-        first = runs + (((slot + run) << AXES) + corner) * CHANNELS
-        total += _read_vectors(first, run < length // RUN, total.shape[1])
-    return total
+        store_run(runs + channel, slot, sums, full, CHANNELS)
 
 
 @triton.jit
@@ -227,7 +197,7 @@ def _add_cells(
             sample = tl.load(order + tl.where(is_own, own_from, left_from) + step, active, other=0)
             x, y, z, weight = read_record(records, sample, active, FIELDS, WEIGHTED)
             row = ((sample - first_sample).to(tl.uint32) // REPEAT).to(tl.int64)
-            value = _read_vectors(rows + row * (GROUPS * CHANNELS), active, near.shape[1])
+            value = read_vectors(rows + row * (GROUPS * CHANNELS), active, near.shape[1])
             value = value.to(near.dtype)
             if AXES == 3:
                 weight *= z if Z else 1 - z
@@ -238,11 +208,11 @@ def _add_cells(
             near = tl.fma(value, weight[:, None], near)
 
     if longest == 2 * RUN:
-        near = _add_runs(near, runs, begin, length, 4 * Z, AXES, CHANNELS)
+        near = add_runs(near, runs, begin, length, 4 * Z, 1 << AXES, CHANNELS)
         if AXES > 0:
-            near = _add_runs(near, runs, left_begin, left_length, 4 * Z + 1, AXES, CHANNELS)
-            far = _add_runs(far, runs, begin, length, 4 * Z + 2, AXES, CHANNELS)
-            far = _add_runs(far, runs, left_begin, left_length, 4 * Z + 3, AXES, CHANNELS)
+            near = add_runs(near, runs, left_begin, left_length, 4 * Z + 1, 1 << AXES, CHANNELS)
+            far = add_runs(far, runs, begin, length, 4 * Z + 2, 1 << AXES, CHANNELS)
+            far = add_runs(far, runs, left_begin, left_length, 4 * Z + 3, 1 << AXES, CHANNELS)
     return near, far
 
 
@@ -261,7 +231,7 @@ def gather_sorted_kernel(
     rest, group = unravel(rest, GROUPS)
     image, block = unravel(rest, tl.cdiv(columns, THREADS // CHUNKS))
     plane = image * GROUPS + group
-    column, channel = _channels(part, VECTOR, CHUNKS, THREADS)
+    column, channel = thread_channels(part, VECTOR, CHUNKS, THREADS)
 
     rows = source + (image * (count // REPEAT) * GROUPS + group) * CHANNELS + channel
     runs += channel

@@ -16,7 +16,7 @@ from inbounds.scatter.samples import Samples
 
 
 def forward(out: Tensor, value: Tensor, offset_mask: Tensor, *options: Any) -> None:
-    arguments, constants = _describe(value, offset_mask, *options)
+    arguments, constants = _describe(False, value, offset_mask, *options)
     batch, height, width, _ = out.shape
     blocks = cdiv(height * width * constants["GROUPS"], constants["BLOCK"])
     parts = cdiv(constants["CHANNELS"], constants["WIDTH"])
@@ -28,7 +28,7 @@ def backward(
     *options: Any,
 ) -> None:  # fmt: skip
     grad_value, grad_offset_mask = gradients
-    arguments, constants = _describe(value, offset_mask, *options)
+    arguments, constants = _describe(True, value, offset_mask, *options)
     grad = dense(grad).flatten(1, 2)
     batch, groups, taps = len(grad), constants["GROUPS"], constants["TAPS"]
     count, size = grad.shape[1] * taps, tuple(value.shape[1:3])
@@ -46,9 +46,9 @@ def backward(
 
 
 def _describe(
-    value: Tensor, offset_mask: Tensor, kernel_size: Sequence[int], stride: Sequence[int],
-    padding: Sequence[int], dilation: Sequence[int], groups: int, offset_scale: float,
-    remove_center: bool,
+    backward: bool, value: Tensor, offset_mask: Tensor, kernel_size: Sequence[int],
+    stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int], groups: int,
+    offset_scale: float, remove_center: bool,
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:  # fmt: skip
     """The arguments that both kernels end with."""
     _, out_height, out_width, row = offset_mask.shape
@@ -56,7 +56,7 @@ def _describe(
     return (dense(value), offset_mask.contiguous(), *sizes), {
         "WINDOW": (*kernel_size, *stride, *padding, *dilation), "SCALE": offset_scale,
         "TAPS": kernel_size[0] * kernel_size[1] - remove_center, "GROUPS": groups,
-        **bilinear.tile(value, value.shape[3] // groups),
+        **bilinear.tile(value, value.shape[3] // groups, backward=backward),
     }  # fmt: skip
 
 

@@ -43,26 +43,30 @@ class _Pass:
         self.arguments = (planes, offset, mask, height, width, offset.shape[3], pixels)
         geometry = tuple(value for pair in (kernel_size, *window) for value in pair)
         self.constants: dict[str, Any] = {"WINDOW": geometry, "GROUPS": self.groups}
-        self.constants |= bilinear.tile(planes, channels // self.groups)
-        self.programs = len(planes) * cdiv(self.count, self.constants["BLOCK"])
+        self.planes = planes
 
     def run(self, function: Any, *outputs: Tensor | None) -> None:
-        launch(function, self.programs, *outputs, self.columns, *self.arguments, **self.constants)
+        """Launch the forward kernel, which has no outputs but the columns, or the backward one."""
+        tile = bilinear.tile(self.planes, self.planes.shape[2], backward=bool(outputs))
+        programs = len(self.planes) * cdiv(self.count, tile["BLOCK"])
+        launch(
+            function, programs, *outputs, self.columns, *self.arguments, **self.constants, **tile
+        )
 
 
 def _passes(
-    columns_like: Tensor, input: Tensor, offset: Tensor, weight: Tensor, mask: Tensor | None,
+    copies: int, input: Tensor, offset: Tensor, weight: Tensor, mask: Tensor | None,
     window: Sequence[Sequence[int]], *, sorts: bool,
 ) -> Iterator[_Pass]:  # fmt: skip
     """Split the batch so that a pass needs a little over half the memory of all its columns."""
     batch, channels = input.shape[:2]
     taps, pixels = weight.shape[2] * weight.shape[3], offset.shape[2] * offset.shape[3]
     values = pixels * taps * channels
-    each = values * columns_like.element_size() + sorts * INDEX_BYTES * offset[0].numel() // 2
+    each = copies * values * input.element_size() + sorts * INDEX_BYTES * offset[0].numel() // 2
     allowed = batch * values * input.element_size() * 5 // 8
     allowed = min(max(allowed, SMALLEST_WORKSPACE), LARGEST_WORKSPACE)
     step = cdiv(batch, cdiv(batch, max(allowed // each, 1)))
-    columns = columns_like.new_empty((step * pixels, taps, channels))
+    columns = input.new_empty((step * pixels, taps, channels))
     for first in range(0, batch, step):
         images = slice(first, first + step)
         yield _Pass(images, columns, input, offset, mask, weight.shape[2:], window)
@@ -73,7 +77,7 @@ def forward(
     mask: Tensor | None, *window: Sequence[int],
 ) -> None:  # fmt: skip
     products = products_for(weight, input.shape[1])
-    for part in _passes(products.weight, input, offset, weight, mask, window, sorts=False):
+    for part in _passes(products.copies, input, offset, weight, mask, window, sorts=False):
         part.run(deform_conv2d_forward_kernel)
         target = as_positions(out[part.images])
         layout.copy(products.output(part.columns, bias).view(target.shape), target)
@@ -92,7 +96,7 @@ def backward(
 
     products, total = products_for(weight, input.shape[1]), None
     sorts = grad_input is not None
-    for part in _passes(products.weight, input, offset, weight, mask, window, sorts=sorts):
+    for part in _passes(products.copies, input, offset, weight, mask, window, sorts=sorts):
         upstream = to_rows(as_positions(grad[part.images]))
         batch, upstream = len(upstream), upstream.flatten(0, 1)
         if grad_weight is not None:

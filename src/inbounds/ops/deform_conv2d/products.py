@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from inbounds.checks import HALVES, wide
+from inbounds.ops.deform_conv2d.depthwise import Depthwise
 
 
 class Grouped:
     """One matrix product for each group. With a single group nothing is copied."""
 
     def __init__(self, weight: Tensor, groups: int) -> None:
-        self.groups, self.dtype = groups, weight.dtype
+        self.groups, self.dtype, self.copies = groups, weight.dtype, min(groups, 2)
         # (groups, filters, taps * channels)
         self.weight = weight.flatten(2).transpose(1, 2).flatten(1).unflatten(0, (groups, -1))
         self.weight = self.weight.contiguous()
@@ -48,26 +49,8 @@ class Grouped:
             out.unflatten(2, (self.groups, -1)).copy_(product.movedim(0, 2))
 
 
-class Depthwise:
-    """One channel and one filter in each group: elementwise products, which overwrite `columns`."""
-
-    def __init__(self, weight: Tensor) -> None:
-        self.dtype = wide(weight.dtype)
-        self.weight = weight.flatten(1).T.to(self.dtype).contiguous()  # (taps, channels)
-
-    def output(self, columns: Tensor, bias: Tensor | None) -> Tensor:
-        out = columns.mul_(self.weight).sum(1)
-        return out if bias is None else out.add_(bias)
-
-    def weight_gradient(self, grad: Tensor, columns: Tensor) -> Tensor:
-        return columns.mul_(grad.unsqueeze(1)).sum(0).T.unsqueeze(1)
-
-    def columns_gradient(self, grad: Tensor, out: Tensor) -> None:
-        torch.mul(grad.unsqueeze(1), self.weight, out=out)
-
-
 def products_for(weight: Tensor, channels: int) -> Grouped | Depthwise:
-    """Its `dtype` is the one that columns should have."""
+    """Its `copies` is how many times the columns are in memory at once."""
     if weight.shape[:2] == (channels, 1):
         return Depthwise(weight)
     return Grouped(weight, channels // weight.shape[1])

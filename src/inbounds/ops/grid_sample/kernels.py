@@ -70,13 +70,14 @@ def _describe(
     narrow = max(reach, 16 * max(size), math.prod(length + 2 for length in size)) < 2**31
     corners = {"nearest": 1, "bilinear": 2, "bicubic": 4}[mode] ** axes
     arguments = (
-        input, *input.stride()[:2], *strides, channels, *size,
+        input, *input.stride()[:2], *strides, *size,
         points, *points.stride(), points.shape[1],
     )  # fmt: skip
     return arguments, {
         "AXES": axes, "MODE": mode, "PADDING": padding_mode, "ALIGN": align_corners,
         "FLOAT": accumulator(input.dtype), "INDEX": tl.int32 if narrow else tl.int64,
-        "WIDTH": min(channels, 8, LOADS_IN_FLIGHT // corners), "BLOCK": BLOCK, "warps": WARPS,
+        "CHANNELS": channels, "WIDTH": min(channels, 8, LOADS_IN_FLIGHT // corners),
+        "BLOCK": BLOCK, "warps": WARPS,
     }  # fmt: skip
 
 
@@ -118,13 +119,14 @@ def _corner(taps: tl.tuple, strides: tl.tuple, CORNER: tl.constexpr, BY: tl.cons
 def grid_sample_forward_kernel(
     out: tl.tensor, input: tl.tensor, input_n: tl.int64, input_c: tl.int64,
     input_z: tl.int64, input_y: tl.int64, input_x: tl.int64,
-    channels: tl.int32, depth: tl.int64, height: tl.int64, width: tl.int64,
+    depth: tl.int64, height: tl.int64, width: tl.int64,
     grid: tl.tensor, grid_n: tl.int64, grid_sample: tl.int64, grid_axis: tl.int64, count: tl.int64,
     AXES: tl.constexpr, MODE: tl.constexpr, PADDING: tl.constexpr, ALIGN: tl.constexpr,
-    FLOAT: tl.constexpr, INDEX: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+    FLOAT: tl.constexpr, INDEX: tl.constexpr, CHANNELS: tl.constexpr, WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     rest, block = unravel(tl.program_id(0), tl.cdiv(count, BLOCK))
-    image, part = unravel(rest, tl.cdiv(channels, WIDTH))
+    image, part = unravel(rest, (CHANNELS + WIDTH - 1) // WIDTH)
     sample = block * BLOCK + tl.arange(0, BLOCK)
     real = sample < count
     taps = _taps(
@@ -135,7 +137,7 @@ def grid_sample_forward_kernel(
     # All loads come before the first store, so that they are in flight together.
     totals = ()
     for c in tl.static_range(WIDTH):
-        plane = input + image * input_n + tl.minimum(part * WIDTH + c, channels - 1) * input_c
+        plane = input + image * input_n + tl.minimum(part * WIDTH + c, CHANNELS - 1) * input_c
         total = tl.zeros((BLOCK,), FLOAT)
         for corner in tl.static_range(len(taps[0][0]) ** AXES):
             offset, inside, weight = _corner(taps, (input_x, input_y, input_z), corner, -1)
@@ -143,8 +145,8 @@ def grid_sample_forward_kernel(
         totals += (total,)
     for c in tl.static_range(WIDTH):
         channel = part * WIDTH + c
-        to = (image * channels + channel) * count + sample
-        tl.store(out + to, totals[c], real & (channel < channels))
+        to = (image * CHANNELS + channel) * count + sample
+        tl.store(out + to, totals[c], real & (channel < CHANNELS))
 
 
 @kernel
@@ -153,10 +155,11 @@ def grid_sample_backward_kernel(
     grad: tl.tensor, grad_n: tl.int64, grad_sample: tl.int64, grad_c: tl.int64,
     input: tl.tensor, input_n: tl.int64, input_c: tl.int64,
     input_z: tl.int64, input_y: tl.int64, input_x: tl.int64,
-    channels: tl.int32, depth: tl.int64, height: tl.int64, width: tl.int64,
+    depth: tl.int64, height: tl.int64, width: tl.int64,
     grid: tl.tensor, grid_n: tl.int64, grid_sample: tl.int64, grid_axis: tl.int64, count: tl.int64,
     AXES: tl.constexpr, MODE: tl.constexpr, PADDING: tl.constexpr, ALIGN: tl.constexpr,
-    FLOAT: tl.constexpr, INDEX: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+    FLOAT: tl.constexpr, INDEX: tl.constexpr, CHANNELS: tl.constexpr, WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """Writes the grid's gradient and the samples for the scatter, each unless it is None."""
     image, block = unravel(tl.program_id(0), tl.cdiv(count, BLOCK))
@@ -174,9 +177,9 @@ def grid_sample_backward_kernel(
         upstream = grad + image * grad_n + sample * grad_sample
         # For each corner, its channels' dot product with the upstream gradient.
         dots = (tl.zeros((BLOCK,), FLOAT),) * CORNERS
-        for first in range(0, channels, WIDTH):
+        for first in range(0, CHANNELS, WIDTH):
             for c in tl.static_range(WIDTH):
-                exists = first + c < channels
+                exists = first + c < CHANNELS
                 plane = input + image * input_n + (first + c) * input_c
                 seed = tl.load(upstream + (first + c) * grad_c, real & exists, other=0.0).to(FLOAT)
                 updated = ()
@@ -185,12 +188,19 @@ def grid_sample_backward_kernel(
                     value = tl.load(plane + offset, inside & exists, other=0.0).to(FLOAT)
                     updated += (tl.fma(value, seed, dots[corner]),)
                 dots = updated
+        totals = ()
         for axis in tl.static_range(AXES):
             total = tl.zeros((BLOCK,), FLOAT)
             for corner in tl.static_range(CORNERS):
                 _, inside, slope = _corner(taps, strides, corner, axis)
                 total = tl.where(inside, tl.fma(dots[corner], slope, total), total)
-            tl.store(grad_grid + index * AXES + axis, total, real)
+            totals += (total,)
+        if AXES == 2:
+            to = index[:, None] * 2 + tl.arange(0, 2)[None, :]
+            tl.store(grad_grid + to, tl.join(totals[0], totals[1]), real[:, None])
+        else:
+            for axis in tl.static_range(AXES):
+                tl.store(grad_grid + index * AXES + axis, totals[axis], real)
 
 
 @triton.jit
@@ -211,7 +221,18 @@ def _write_samples(
             fractions += (tl.zeros_like(fractions[0]),)
         write_sample(keys, records, index, real, key, live, fractions)
     else:
+        # Gather the corners into one tile, so that it is written in order.
         CORNERS: tl.constexpr = len(taps[0][0]) ** AXES
+        column = tl.arange(0, CORNERS)[None, :]
+        pixels = tl.zeros((index.shape[0], CORNERS), taps[0][0][0].dtype)
+        shares = tl.zeros((index.shape[0], CORNERS), records.dtype.element_ty)
         for corner in tl.static_range(CORNERS):
             pixel, inside, weight = _corner(taps, (1, width, height * width), corner, -1)
-            write_sample(keys, records, index * CORNERS + corner, real, pixel, inside, (weight,))
+            pixels = tl.where(column == corner, tl.where(inside, pixel, -1)[:, None], pixels)
+            shares = tl.where(column == corner, weight[:, None], shares)
+        entry, exists = tl.broadcast(index[:, None] * CORNERS + column, real[:, None])
+        key = tl.ravel(pixels)
+        write_sample(
+            keys, records, tl.ravel(entry), tl.ravel(exists), key, key >= 0,
+            (tl.ravel(shares),),
+        )  # fmt: skip

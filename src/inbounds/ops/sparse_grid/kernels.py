@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -10,13 +11,15 @@ from torch import Tensor
 from inbounds.launch import cdiv, dense, kernel, launch, power_of_two
 from inbounds.ops.sparse_grid import blocks, reference
 from inbounds.scatter.add import scatter_add
-from inbounds.scatter.samples import Samples, write_sample
+from inbounds.scatter.samples import DEAD, Samples, write_sample
 
 BITS = tl.constexpr(blocks.BITS)
 CENTRE = tl.constexpr(2 ** (blocks.BITS - 1))
 REACH = tl.constexpr(blocks.REACH)
 FARTHEST = tl.constexpr(reference.FARTHEST)
-TILE = 512
+TILE = 256
+BACKWARD_TILE = 1024
+BACKWARD_WARPS = 4
 
 
 def locate(rows: Tensor, points: Tensor, codes: Tensor, neighbours: Tensor, grid_dim: int) -> None:
@@ -45,18 +48,20 @@ def backward(
     if grad_points is not None and corners == 1:
         grad_points.zero_()
         grad_points = None
-    samples = None
+    samples = labels = None
     if grad_table is not None:
         size = (len(table),)
         samples = Samples.empty(table, 1, 1, rows.numel(), size, weighted=True, repeat=corners)
-    block = 2 * TILE // constants["WIDTH"]
+        narrow = (corners + 1) * len(table) < 2**31
+        labels = points.new_empty(len(points), dtype=torch.int32 if narrow else torch.int64)
+    block = BACKWARD_TILE // constants["WIDTH"]
     launch(
         sparse_grid_backward_kernel, cdiv(rows.numel(), block), grad_points,
-        samples and samples.keys, samples and samples.records, grad, *arguments, **constants,
-        BLOCK=block,
+        samples and samples.keys, samples and samples.records, labels, grad, *arguments, **constants,
+        BLOCK=block, warps=BACKWARD_WARPS,
     )  # fmt: skip
     if samples is not None and grad_table is not None:
-        scatter_add(samples, grad.unsqueeze(0), grad_table.unsqueeze(0), local=True)
+        scatter_add(samples, grad.unsqueeze(0), grad_table.unsqueeze(0), labels)
 
 
 def _describe(
@@ -151,8 +156,8 @@ def sparse_grid_forward_kernel(
 
 @kernel
 def sparse_grid_backward_kernel(
-    grad_points: tl.tensor, keys: tl.tensor, records: tl.tensor, grad: tl.tensor,
-    table: tl.tensor, points: tl.tensor, rows: tl.tensor,
+    grad_points: tl.tensor, keys: tl.tensor, records: tl.tensor, labels: tl.tensor,
+    grad: tl.tensor, table: tl.tensor, points: tl.tensor, rows: tl.tensor,
     cells: tl.int64, count: tl.int64, CORNERS: tl.constexpr, SMOOTH: tl.constexpr,
     FEATURES: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -162,9 +167,12 @@ def sparse_grid_backward_kernel(
     real = point < count
     row = tl.load(rows + entry, real, other=-1).to(tl.int64)
     live = (row >= 0) & (row < cells)
-    weights, slopes = (), ()
+    weights, slopes, colour = (), (), tl.zeros((BLOCK,), tl.int32)
     for axis in tl.static_range(3):
-        weight, slope = _blend(tl.load(points + point * 3 + axis, real, other=0.0), SMOOTH)
+        position = tl.load(points + point * 3 + axis, real, other=0.0)
+        whole = tl.floor(position)
+        colour += (whole != 2 * tl.floor(whole * 0.5)).to(tl.int32) << axis
+        weight, slope = _blend(position, SMOOTH)
         is_upper = (corner >> axis & 1) == 1
         weights += (tl.where(is_upper, weight, 1 - weight),)
         slopes += (tl.where(is_upper, slope, -slope),)
@@ -174,6 +182,8 @@ def sparse_grid_backward_kernel(
         if CORNERS == 1:
             share = tl.full((BLOCK,), 1.0, share.dtype)
         write_sample(keys, records, entry, real, row, live, (share,))
+        label = tl.where(live, colour % CORNERS * cells + row, DEAD)
+        tl.store(labels + point, label.to(labels.dtype.element_ty), real & (corner == 0))
     if grad_points is not None:
         products = tl.zeros((BLOCK, WIDTH), points.dtype.element_ty)
         for first in range(0, FEATURES, WIDTH):

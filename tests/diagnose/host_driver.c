@@ -1,0 +1,26 @@
+/* The CUDA driver's virtual-memory calls on host memory, with 1 GiB to give out in 2 MiB pages. */
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/mman.h>
+
+#define PAGE ((size_t)2 << 20)
+static size_t available = (size_t)1 << 30;
+
+int cuInit() { return 0; }
+int cuDevicePrimaryCtxRetain() { return 0; }
+int cuCtxGetCurrent() { return 0; }
+int cuCtxSetCurrent() { return 0; }
+int cuCtxSynchronize() { return 0; }
+int cuMemRelease() { return 0; }
+int cuMemGetAllocationGranularity(size_t *page) { return *page = PAGE, 0; }
+int cuMemCreate(uint64_t *handle, size_t size) { return size > available ? 2 : 0; }
+int cuMemMap(char *start, size_t size) { return available -= size, 0; }
+int cuMemUnmap(char *start, size_t size) { return available += size, mprotect(start, size, PROT_NONE); }
+int cuMemSetAccess(char *start, size_t size) { return mprotect(start, size, PROT_READ | PROT_WRITE); }
+int cuMemAddressFree(char *start, size_t size) { return munmap(start, size); }
+
+int cuMemAddressReserve(uintptr_t *start, size_t size) {
+    void *any = mmap(NULL, size + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    *start = ((uintptr_t)any + PAGE - 1) / PAGE * PAGE;
+    return any == MAP_FAILED;
+}

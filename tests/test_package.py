@@ -1,0 +1,56 @@
+"""The package as a whole: what it needs, what it compiles to, and which way its imports point."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import inbounds
+from inbounds.diagnose import isolate
+from tests.support import SCRIPTS
+
+SOURCES = sorted(Path(inbounds.__file__).parent.rglob("*.py"))
+
+
+def test_it_needs_nothing_but_torch_and_leaves_cuda_alone(tmp_path):
+    script = tmp_path / "bare.py"
+    script.write_text("""
+import sys
+sys.modules.update(dict.fromkeys(["triton", "torchvision", "matplotlib"]))
+import torch, inbounds
+assert not torch.cuda.is_initialized()
+for device in ["cpu"] + ["cuda"] * torch.cuda.is_available():
+    x = torch.ones(1, 2, 2, 2, device=device, requires_grad=True)
+    inbounds.grid_sample(x, x * 0, align_corners=True).sum().backward()
+    assert x.grad.sum() == 8
+inbounds.grid_sample(x, x, align_corners=True, backend="triton")
+""")
+    outcome = isolate(script)
+    assert "Triton is not installed" in outcome.reason, outcome.log
+
+
+@pytest.mark.parametrize(("capability", "dtype"), [(90, "float32"), (80, "bfloat16")])
+def test_every_kernel_compiles_and_new_sizes_compile_nothing(capability, dtype):
+    environment = {"TRITON_INTERPRET": None, "CUDA_VISIBLE_DEVICES": ""}
+    outcome = isolate(
+        SCRIPTS / "compile_kernels.py", capability, dtype, env=environment, timeout=1200
+    )
+    assert outcome.kind == "clean", outcome.log
+    declared = {n for path in SOURCES for n in re.findall(r"@kernel\ndef (\w+)", path.read_text())}
+    assert set(re.search("^compiled: (.*)", outcome.log, re.MULTILINE)[1].split()) == declared
+    assert "recompiled: 0" in outcome.log
+
+
+def test_imports_point_one_way():
+    shared = {"checks", "launch", "layout"}
+    allowed = {
+        "ops": {*shared, "scatter", "ops"},
+        "scatter": {*shared, "scatter"},
+        "diagnose": {"checks", "diagnose"},
+    }
+    for path in SOURCES:
+        package = path.relative_to(Path(inbounds.__file__).parent).parts[0]
+        imported = set(
+            re.findall(r"^from inbounds(?:\.| import )(\w+)", path.read_text(), re.MULTILINE)
+        )
+        assert package == "__init__.py" or imported <= allowed.get(package, shared), path

@@ -1,0 +1,145 @@
+"""The scatter's methods on their own, against a float64 sum."""
+
+import itertools
+import math
+
+import pytest
+import torch
+
+import inbounds
+from tests.support import (
+    METHODS,
+    TRITON_TARGETS,
+    assert_close,
+    assert_same_bits,
+    evaluate,
+    scatter_method,
+    seeded,
+)
+
+pytestmark = pytest.mark.parametrize("target", TRITON_TARGETS, ids=str)
+
+
+def scatter(target, method, size, positions, source, mode="bilinear"):
+    """Spread (batch, channels, samples) values at pixel positions, through grid_sample's backward.
+
+    Each size must be 2^k + 1, so that normalising the positions is exact.
+    """
+    grid = positions * 2 / (torch.tensor(size[::-1]) - 1) - 1
+    grid = grid.view(len(grid), *[1] * (len(size) - 1), -1, len(size)).to(
+        target.device, source.dtype
+    )
+    image = source.new_zeros((*source.shape[:2], *size), device=target.device, requires_grad=True)
+    if method == "float64":
+        out = torch.nn.functional.grid_sample(image, grid, mode, align_corners=True)
+    else:
+        out = inbounds.grid_sample(image, grid, mode, align_corners=True, backend=target.backend)
+    with scatter_method(method if method in METHODS else None):
+        return torch.autograd.grad(out, image, source.to(target.device).view(out.shape))[0].cpu()
+
+
+def crowd(counts, axes):
+    """Two images with this many samples in each of a few neighbouring cells, shuffled."""
+    cells = list(itertools.product((1, 2), repeat=axes))
+    corners = torch.tensor([cells[i] for i, n in enumerate(counts) for _ in range(n)])
+    positions = corners + torch.randint(0, 64, (2, len(corners), axes)) / 64
+    return positions[:, torch.randperm(len(corners))]
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("size", "mode"), [((5, 5), "bilinear"), ((5, 5), "nearest"), ((3, 5, 3), "bilinear")]
+)
+def test_cells_with_about_a_whole_number_of_runs(target, method, size, mode):
+    positions = crowd((127, 128, 257) if method == "sorting" else (5, 33), len(size))
+    source = seeded(2, 2, positions.shape[1])
+    got = scatter(target, method, size, positions, source.float(), mode)
+    assert_close([got], [scatter(target, "float64", size, positions, source, mode)])
+
+
+def test_a_crowded_cell_is_summed_alike_wherever_it_lands_in_the_sorted_list(target):
+    positions, source = crowd((3, 200), 2), seeded(2, 2, 203).float()
+    both = scatter(target, "sorting", (5, 5), positions, source)
+    alone = scatter(target, "sorting", (5, 5), positions[1:], source[1:])
+    assert_same_bits([both[1:]], [alone])
+
+
+def test_sorting_splits_a_batch_that_is_too_long_and_refuses_such_an_image(target, monkeypatch):
+    positions, source = crowd((9, 4), 2), seeded(2, 2, 13).float()
+    whole = scatter(target, "sorting", (5, 5), positions, source)
+    monkeypatch.setattr("inbounds.scatter.sorting.LONGEST_SORT", 20)
+    assert_same_bits([scatter(target, "sorting", (5, 5), positions, source)], [whole])
+    monkeypatch.setattr("inbounds.scatter.sorting.LONGEST_SORT", 12)
+    with pytest.raises(inbounds.ArgumentError, match=r"13 samples.*at most 12"):
+        scatter(target, "sorting", (5, 5), positions, source)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("size", [(129, 257), (257, 257)], ids=["unsigned 16 bits", "32 bits"])
+def test_keys_beyond_a_signed_short(target, method, size):
+    if method == "sorting" and target.device == "cpu":
+        pytest.skip("too slow in the interpreter")
+    positions = torch.tensor([[[256.0, size[0] - 1], [255.5, size[0] - 1.5], [-0.5, -0.25]]])
+    source = seeded(1, 1, 3)
+    got = scatter(target, method, size, positions, source.float())
+    assert_close([got], [scatter(target, "float64", size, positions, source)])
+
+
+def smooth_rows():
+    """Neighbouring samples in neighbouring cells, across block and row ends, then one full cell."""
+    x = torch.arange(300) % 35 - 1.25
+    smooth = torch.stack([x, torch.arange(300) // 35 * 0.5], -1)
+    return torch.cat([smooth, torch.full((300, 2), 2.25)]).unsqueeze(0)
+
+
+@pytest.mark.parametrize("scale", [1e-36, 1.0, 1e35])
+def test_fixed_point_at_any_magnitude(target, scale):
+    source = seeded(1, 2, 600) * torch.tensor([scale, 1.0], dtype=torch.float64).view(2, 1)
+    got = scatter(target, "fixed_point", (5, 33), smooth_rows(), source.float())
+    want = scatter(target, "float64", (5, 33), smooth_rows(), source)
+    assert_close(got.unbind(1), want.unbind(1))
+
+
+def test_fixed_point_ignores_the_order_of_samples(target):
+    source, order = seeded(1, 2, 600).float(), torch.randperm(600)
+    results = [
+        scatter(target, "fixed_point", (5, 33), smooth_rows()[:, index], source[..., index])
+        for index in (order, order.sort().values)
+    ]
+    assert_same_bits(results[:1], results[1:])
+
+
+def test_fixed_point_keeps_its_stated_error_bound_beside_an_outlier(target):
+    positions = torch.tensor([[[0.0, 0.0]] + [[3.0, 3.0]] * 2047])
+    source = seeded(1, 1, 2048).abs().float()
+    source[0, 0, 0] = 1e9
+    got = scatter(target, None, (5, 5), positions, source)[0, 0, 3, 3]
+    want, unit = source[0, 0, 1:].double().sum(), 2048 * 1e9 * 2**-58
+    assert abs(got - want) <= 2047 * unit + want * 2**-24
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_infinities_and_nans_add_as_floats_do(target, method):
+    pairs = [(math.inf, 1), (-math.inf, 1), (math.inf, -math.inf), (math.nan, 1), (2, -3)]
+    positions = torch.tensor([[[3 * i + 0.5, 0.5] for i in range(5) for _ in range(2)]])
+    got = scatter(target, method, (3, 17), positions, torch.tensor(pairs).view(1, 1, 10))
+    want = torch.tensor([math.inf, -math.inf, math.nan, math.nan, -0.25])
+    torch.testing.assert_close(got[0, 0, 1, 1::3][:5], want, equal_nan=True)
+    assert not got[0, 0, 2].any()
+
+
+@pytest.mark.parametrize("interpolation", ["linear", "nearest"])
+def test_colours_with_crowded_cells_and_dead_points(target, interpolation):
+    grid = inbounds.SparseDenseGrid(3, 8, 3, 2, target.device)
+    grid.spatial_init_(torch.zeros(1, 3, device=target.device))
+    points = torch.cat([crowd((257, 128, 5), 3)[0], torch.full((140, 3), -5.0)]).to(target.device)
+
+    def results(backend, dtype):
+        def query(embeddings, x):
+            arguments = (x, interpolation), {"backend": backend}
+            return torch.func.functional_call(grid, {"embeddings": embeddings}, *arguments)[0]
+
+        return evaluate(query, [seeded(8, 8, 3).to(target.device, dtype), points.to(dtype)])
+
+    with scatter_method("sorting"):
+        assert_close(results("triton", torch.float32), results("reference", torch.float64))

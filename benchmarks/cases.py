@@ -135,6 +135,7 @@ def _sparse_grid(
 
 
 RGB = (16, 3, 512, 512)
+VOLUME = (160, 192, 224)
 HALF = torch.float16
 
 CASES = (
@@ -147,7 +148,7 @@ CASES = (
     Case("grid_sample", "RT-DETR", "(128, 32, 80, 80), 300×4 points", 1.25,
          partial(_grid_sample, (128, 32, 80, 80), partial(_uniform, 128, 300, 4))),
     Case("grid_sample", "volume", "(2, 1, 160, 192, 224), near identity", 0.8,
-         partial(_grid_sample, (2, 1, 160, 192, 224), partial(_smooth, 2, 160, 192, 224, pixels=1))),
+         partial(_grid_sample, (2, 1, *VOLUME), partial(_smooth, 2, *VOLUME, pixels=1))),
     Case("grid_sample", "all samples on one pixel", "(16, 3, 512, 512)", 1.0,
          partial(_grid_sample, RGB, lambda: torch.full((16, 512, 512, 2), 0.1, device="cuda"))),
     Case("grid_sample", "bicubic warp", "(16, 3, 512, 512), smooth flow", None,

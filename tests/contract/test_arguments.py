@@ -35,7 +35,7 @@ def test_coordinates_cut_short_are_named(operator, target):
 
 
 def test_an_unknown_backend_is_refused(operator):
-    with pytest.raises(inbounds.ArgumentError, match="`backend` is 'cuda'.*'auto', 'triton'"):
+    with pytest.raises(inbounds.ArgumentError, match=r"`backend` is 'cuda'.*'auto', 'triton'"):
         operator.on(Target("cpu", "cuda"))(*operator.inputs())
 
 

@@ -52,7 +52,8 @@ def test_a_script_that_needs_a_missing_gpu_is_unavailable(run):
 def test_arguments_and_environment_arrive_as_given(run, monkeypatch, tmp_path):
     monkeypatch.setenv("KEPT", "yes")
     monkeypatch.setenv("REMOVED", "yes")
-    source = "import os, sys; print(sys.argv[1:], *map(os.getenv, ['KEPT', 'REMOVED', 'NEW']), os.getcwd())"
+    source = "import os, sys; names = ['KEPT', 'REMOVED', 'NEW']\n"
+    source += "print(sys.argv[1:], *map(os.getenv, names), os.getcwd())"
     outcome = run(source, "$HOME; `x`", 2, env={"REMOVED": None, "NEW": "a b"}, cwd=tmp_path)
     assert outcome.log == f"['$HOME; `x`', '2'] yes None a b {tmp_path}\n"
 

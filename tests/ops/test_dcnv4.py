@@ -29,7 +29,7 @@ def test_the_module_loads_and_matches_the_real_library(device, case):
     assert_close([out.detach()], [data["output"]])
 
 
-# (batch, height, width, groups, channels of a group), options, dtype
+# (batch, height, width, groups, channels of a group), options
 UPSTREAM_GETS_WRONG = {
     "one image": ((1, 14, 14, 4, 16), {}),
     "blocks straddle images": ((8, 14, 14, 4, 16), {}),
@@ -45,7 +45,10 @@ UPSTREAM_GETS_WRONG = {
     "kernel 5": ((1, 3, 4, 1, 12), {"kernel_size": 5, "padding": 2}),
     "kernel 7": ((1, 3, 2, 1, 16), {"kernel_size": 7, "padding": 3}),
     "wide groups": ((1, 2, 2, 2, 70), {}),
-    "rectangular": ((1, 6, 5, 2, 3), {"kernel_size": (2, 3), "dilation": (3, 1), "stride": (1, 2), "remove_center": True}),
+    "rectangular": (
+        (1, 6, 5, 2, 3),
+        {"kernel_size": (2, 3), "dilation": (3, 1), "stride": (1, 2), "remove_center": True},
+    ),
 }  # fmt: skip
 
 

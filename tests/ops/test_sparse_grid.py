@@ -72,7 +72,7 @@ def test_a_checkpoint_is_saved_as_it_was_loaded():
 
 @st.composite
 def near_faces(draw, dim):
-    """A float32 within a few steps of a block's face or of the cell before it, or any in between."""
+    """A float32 at or just beside a block's face, or the cell before it."""
     face = draw(st.sampled_from([-dim, 0, 0, dim])) - draw(st.sampled_from([0, 0, 1]))
     value, steps = torch.tensor(float(face)), draw(st.integers(-3, 3))
     for _ in range(abs(steps)):

@@ -1,4 +1,4 @@
-"""Query a sparse grid forward and backward, a million points a step, some planted on block faces."""
+"""Query a sparse grid forward and backward, a million points a step, some on block faces."""
 
 import sys
 

@@ -65,7 +65,7 @@ def _sum_samples(
         active = step < length
         sample = tl.load(order + step, active, other=0)
         value = read_vectors(rows + sample * CHANNELS, active, VECTOR).to(shares.dtype.element_ty)
-        updated = ()
+        updated: tl.tuple = ()
         for corner in tl.static_range(CORNERS):
             share = tl.load(shares + sample * CORNERS + corner, active, other=0.0)
             updated += (tl.fma(value, share[:, None], sums[corner]),)
@@ -111,7 +111,7 @@ def add_colour_kernel(
         real = (at < stop) & (channel < CHANNELS)
         leader, end = tl.load(order + at, real, other=0), tl.load(ends + at, real, other=0)
         leads = real & (tl.load(begins + at, real, other=0) == at)
-        pixels = ()
+        pixels: tl.tuple = ()
         for corner in tl.static_range(CORNERS):
             pixels += (read_key(keys, leader * CORNERS + corner, leads).to(tl.int64),)
         length = tl.where(leads, end - at, 0).to(tl.int32)
@@ -121,7 +121,7 @@ def add_colour_kernel(
             tl.minimum(longest, RUN), CORNERS, CHANNELS, VECTOR,
         )  # fmt: skip
         if longest >= RUN:
-            updated = ()
+            updated: tl.tuple = ()
             for corner in tl.static_range(CORNERS):
                 total = add_runs(
                     sums[corner], runs + channel, at, length, corner, CORNERS, CHANNELS

@@ -59,7 +59,7 @@ def _scale(largest: tl.tensor, headroom: tl.tensor, SIGN: tl.constexpr) -> tl.tu
     """Units per 1.0 (or its inverse), as two float32 factors because one could overflow.
 
     A block's mean is below 2^(exponent + 1), so the plane's total is below
-    2^(exponent + 1 + headroom). That is mapped to 2^60, which leaves the two flag bits and the sign.
+    2^(exponent + 1 + headroom). That is mapped to 2^60, which leaves two flag bits and a sign.
     """
     exponent = (tl.load(largest) >> 23).to(tl.int32) - 127
     shift = SIGN * (59 - exponent - headroom)
@@ -78,7 +78,7 @@ def _addends(
     """For each channel, what these samples have to spread over their pixels."""
     image, group = unravel(plane, GROUPS)
     row, rows = sample // REPEAT, count // REPEAT
-    values = ()
+    values: tl.tuple = ()
     for c in tl.static_range(CHANNELS):
         at = element(image, row, group * CHANNELS + c, rows, GROUPS * CHANNELS, PLANAR)
         values += (tl.load(source + at, mask, other=0.0).to(tl.float32) * weight,)
@@ -174,7 +174,7 @@ def add_fixed_point_kernel(
             source, plane, sample - 1, follows, count, record_before[3],
             REPEAT, GROUPS, CHANNELS, SOURCE_PLANAR,
         )  # fmt: skip
-    scales = ()
+    scales: tl.tuple = ()
     for c in tl.static_range(CHANNELS):
         scales += (_scale(first + c * (cells + 1) + cells, headroom, 1),)
 
@@ -183,7 +183,7 @@ def add_fixed_point_kernel(
     together = tl.min(((key == only) & (key != DEAD)).to(tl.int32)) == 1
     for c in tl.static_range(CHANNELS):
         units = _in_units(values[c], scales[c])
-        addends = ()
+        addends: tl.tuple = ()
         for corner in tl.static_range(1 << AXES):
             addend = _share(units, record, corner, AXES)
             adds = key != DEAD

@@ -44,7 +44,7 @@ def linear_taps(
 
 
 def interpolate(table: Tensor, size: Sequence[int], axes: Sequence[Taps]) -> Tensor:
-    """Sample a (planes, pixels, channels) table. Gives (planes, samples, channels), at least float32.
+    """Sample a (planes, pixels, channels) table, giving (planes, samples, channels).
 
     `size` and `axes` both go from the slowest axis to the fastest.
     """

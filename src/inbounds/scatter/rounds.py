@@ -15,8 +15,7 @@ from inbounds.launch import cdiv, kernel, launch, power_of_two
 from inbounds.layout import element, is_planar, unravel
 from inbounds.scatter.samples import DEAD, Samples, corner_share, read_key, read_record
 
-
-# A program zeroes up to this many of its sums itself. They are then still in the cache when it adds.
+# A program zeroes up to this many of its sums itself. They are then in the cache when it adds.
 OWN_ZEROS = 4096
 
 

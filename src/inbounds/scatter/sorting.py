@@ -37,7 +37,6 @@ LONGEST_SORT = 2**31 - 2**12  # positions in the sorted list are 32-bit
 WARPS = 2
 UNROLL = 2
 STRIP = 4
-REGISTERS = None
 MOST_CHUNKS = 8
 FILL = 2**17
 
@@ -87,7 +86,7 @@ def _add(samples: Samples, source: Tensor, out: Tensor) -> None:
     launch(
         gather_sorted_kernel, planes * cdiv(columns, side_by_side) * parts,
         *tables, out, count, cells, depth, height, width, strip,
-        **constants, OUT_PLANAR=is_planar(out), UNROLL=UNROLL if samples.axes else 1, maxnreg=REGISTERS,
+        **constants, OUT_PLANAR=is_planar(out), UNROLL=UNROLL if samples.axes else 1,
     )  # fmt: skip
 
 
@@ -160,7 +159,7 @@ def sum_runs_kernel(
             row = (sample - plane * count) // REPEAT
             value = read_vectors(rows + row * (GROUPS * CHANNELS) + channel, full, VECTOR)
             value = value.to(runs.dtype.element_ty)
-            updated = ()
+            updated: tl.tuple = ()
             for corner in tl.static_range(1 << AXES):
                 weight = (record[3] * corner_share(record, corner, AXES))[:, None]
                 updated += (tl.fma(value, weight, sums[corner]),)

@@ -25,7 +25,7 @@ def deform_conv2d(
     """A convolution whose taps are displaced, as ``torchvision.ops.deform_conv2d``.
 
     A tap with a NaN or infinite offset is zero and has no gradient, like one outside the image.
-    Under autocast the weight and bias take the input's dtype; the offset and mask lose no precision.
+    Under autocast the weight and bias take the input's dtype; the offset and mask stay precise.
 
     Args:
         input: (N, C, H, W), in any floating dtype and with any strides.

@@ -33,7 +33,7 @@ class _Pass:
         kernel_size: Sequence[int], window: Sequence[Sequence[int]],
     ) -> None:  # fmt: skip
         input, offset = input[images], offset[images].contiguous()
-        batch, channels, height, width = input.shape
+        batch, _, height, width = input.shape
         taps, pixels = columns.shape[1], offset.shape[2] * offset.shape[3]
         self.images, self.columns = images, columns[: batch * pixels]
         self.groups, self.count = offset.shape[1] // (2 * taps), pixels * taps

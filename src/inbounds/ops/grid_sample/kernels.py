@@ -88,7 +88,7 @@ def _taps(
     FLOAT: tl.constexpr, INDEX: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
     """`axis_taps` along x, y and, for volumes, z."""
-    taps = ()
+    taps: tl.tuple = ()
     for axis in tl.static_range(AXES):
         point = tl.load(points + axis * axis_stride, real, other=0.0).to(FLOAT)
         taps += (axis_taps(point, real, size[axis].to(INDEX), MODE, PADDING, ALIGN),)
@@ -135,7 +135,7 @@ def grid_sample_forward_kernel(
     )  # fmt: skip
 
     # All loads come before the first store, so that they are in flight together.
-    totals = ()
+    totals: tl.tuple = ()
     for c in tl.static_range(WIDTH):
         plane = input + image * input_n + tl.minimum(part * WIDTH + c, CHANNELS - 1) * input_c
         total = tl.zeros((BLOCK,), FLOAT)
@@ -182,13 +182,13 @@ def grid_sample_backward_kernel(
                 exists = first + c < CHANNELS
                 plane = input + image * input_n + (first + c) * input_c
                 seed = tl.load(upstream + (first + c) * grad_c, real & exists, other=0.0).to(FLOAT)
-                updated = ()
+                updated: tl.tuple = ()
                 for corner in tl.static_range(CORNERS):
                     offset, inside, _ = _corner(taps, strides, corner, -1)
                     value = tl.load(plane + offset, inside & exists, other=0.0).to(FLOAT)
                     updated += (tl.fma(value, seed, dots[corner]),)
                 dots = updated
-        totals = ()
+        totals: tl.tuple = ()
         for axis in tl.static_range(AXES):
             total = tl.zeros((BLOCK,), FLOAT)
             for corner in tl.static_range(CORNERS):
@@ -210,7 +210,8 @@ def _write_samples(
 ) -> None:  # fmt: skip
     AXES: tl.constexpr = len(taps)
     if MODE == "bilinear":
-        live, fractions = real, ()
+        live = real
+        fractions: tl.tuple = ()
         for axis in tl.static_range(AXES):
             _, inside, weights, _ = taps[axis]
             live &= inside[0] | inside[1]

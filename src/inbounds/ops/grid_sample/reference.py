@@ -67,7 +67,7 @@ def _cubic_taps(position: Tensor, size: int, padding: str, align_corners: bool) 
     weight = torch.stack((_outer(t + 1), _inner(t), _inner(1 - t), _outer(2 - t)), -1)
     index = low.long().unsqueeze(-1) + torch.arange(-1, 3, device=position.device)
     if padding == "reflection":
-        period = torch.sym_max(2 * size - 2, 1) if align_corners else 2 * size
+        period = max(2 * size - 2, 1) if align_corners else 2 * size
         index = index % period
         index = torch.minimum(index, period - index - (0 if align_corners else 1))
     if padding != "zeros":

@@ -80,9 +80,9 @@ def axis_taps(
     """
     position, slope, live = _locate(point, size, MODE, PADDING, ALIGN)
     if MODE == "nearest":
-        indices = (_round_half_even(position).to(size.dtype),)
-        weights = (tl.full(point.shape, 1.0, point.dtype),)
-        slopes = (tl.zeros_like(point),)
+        indices: tl.tuple = (_round_half_even(position).to(size.dtype),)
+        weights: tl.tuple = (tl.full(point.shape, 1.0, point.dtype),)
+        slopes: tl.tuple = (tl.zeros_like(point),)
     else:
         low = tl.floor(position)
         t, first = position - low, low.to(size.dtype)
@@ -95,7 +95,7 @@ def axis_taps(
             a, b, c, d = _outer(t + 1), _inner(t), _inner(1 - t), _outer(2 - t)
             weights = (a[0], b[0], c[0], d[0])
             slopes = (a[1] * slope, b[1] * slope, -c[1] * slope, -d[1] * slope)
-    inside = ()
+    inside: tl.tuple = ()
     for tap in tl.static_range(len(indices)):
         inside += (real & live & (indices[tap] >= 0) & (indices[tap] < size),)
     return indices, inside, weights, slopes

@@ -1,4 +1,4 @@
-"""The sparse grid's Triton kernels. A row index is never used before it is compared to its table."""
+"""The sparse grid's Triton kernels. A row index is compared with its table before any use."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -57,8 +57,8 @@ def backward(
     block = BACKWARD_TILE // constants["WIDTH"]
     launch(
         sparse_grid_backward_kernel, cdiv(rows.numel(), block), grad_points,
-        samples and samples.keys, samples and samples.records, labels, grad, *arguments, **constants,
-        BLOCK=block, warps=BACKWARD_WARPS,
+        samples and samples.keys, samples and samples.records, labels, grad, *arguments,
+        **constants, BLOCK=block, warps=BACKWARD_WARPS,
     )  # fmt: skip
     if samples is not None and grad_table is not None:
         scatter_add(samples, grad.unsqueeze(0), grad_table.unsqueeze(0), labels)
@@ -136,7 +136,7 @@ def sparse_grid_forward_kernel(
 ) -> None:  # fmt: skip
     point = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     real = point < count
-    upper = ()
+    upper: tl.tuple = ()
     for axis in tl.static_range(3):
         upper += (_blend(tl.load(points + point * 3 + axis, real, other=0.0), SMOOTH)[0],)
     for first in range(0, FEATURES, WIDTH):
@@ -167,7 +167,9 @@ def sparse_grid_backward_kernel(
     real = point < count
     row = tl.load(rows + entry, real, other=-1).to(tl.int64)
     live = (row >= 0) & (row < cells)
-    weights, slopes, colour = (), (), tl.zeros((BLOCK,), tl.int32)
+    weights: tl.tuple = ()
+    slopes: tl.tuple = ()
+    colour = tl.zeros((BLOCK,), tl.int32)
     for axis in tl.static_range(3):
         position = tl.load(points + point * 3 + axis, real, other=0.0)
         whole = tl.floor(position)

@@ -1,0 +1,61 @@
+# With PYTHON set, that environment is used as it is and nothing is installed.
+ifeq ($(origin PYTHON),undefined)
+PYTHON := .venv/bin/python
+SETUP := .venv/installed
+endif
+export PYTHONPATH := $(CURDIR)/src$(if $(PYTHONPATH),:$(PYTHONPATH))
+
+CHAPTERS := $(basename $(notdir $(wildcard chapters/*.ipynb)))
+WORKERS ?= 2
+DCNV4 := dcnv4==1.0.0.post2
+
+.PHONY: all setup upstream execute html check lint test bench clean
+
+all: $(SETUP)
+ifdef SETUP
+	@if command -v nvcc >/dev/null && $(PYTHON) -c 'import torch; exit(not torch.cuda.is_available())'; \
+	then $(MAKE) upstream || echo "DCNv4 did not build, so the cells that need it will not run."; fi
+endif
+	$(MAKE) execute
+	$(MAKE) html
+
+setup: $(SETUP)
+
+.venv/installed: requirements.txt pyproject.toml
+	python3 -c 'import sys; sys.version_info >= (3, 11) or exit("Python 3.11 or later is needed")'
+	python3 -m venv .venv
+	.venv/bin/python -m pip install -r requirements.txt -e .
+	touch $@
+
+# The real DCNv4, for its chapter and benchmarks. It compiles against the installed torch.
+upstream: $(SETUP)
+	$(PYTHON) -m pip install ninja wheel setuptools
+	$(PYTHON) -m pip install --no-build-isolation $(DCNV4)
+
+execute: $(CHAPTERS:%=execute-%)
+
+execute-%: $(SETUP)
+	$(PYTHON) -m tools.execute chapters/$*.ipynb
+
+html: $(SETUP)
+	$(PYTHON) -c 'from jupyter_book.cli.main import main; main()' build . --all --warningiserror --keep-going --quiet
+	@echo "Open _build/html/index.html"
+
+check: $(SETUP)
+	$(PYTHON) -m tools.record chapters/*.ipynb
+	$(PYTHON) -m pytest chapters --nbval --nbval-current-env --nbval-sanitize-with chapters/sanitize.cfg -n $(WORKERS) --dist loadfile -q
+
+lint: $(SETUP)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+
+test: lint
+	$(PYTHON) -m pytest -n $(WORKERS) --dist loadgroup -q
+	$(MAKE) check
+
+bench: $(SETUP)
+	$(PYTHON) -m benchmarks $(CASES)
+
+clean:
+	rm -rf _build

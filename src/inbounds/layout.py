@@ -57,7 +57,7 @@ def element(
 @triton.jit
 def unravel(index: tl.tensor, inner: tl.tensor) -> tl.tuple:
     """divmod of a program index. It is below 2^31, so divide in 32 bits and widen afterwards."""
-    index, divisor = index.to(tl.int32), tl.cast(inner, tl.int32)
+    index, divisor = index.to(tl.uint32), tl.cast(inner, tl.uint32)
     return (index // divisor).to(tl.int64), (index % divisor).to(tl.int64)
 
 

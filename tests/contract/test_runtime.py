@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+from functorch.compile import make_boxed_func
+from torch._dynamo.backends.common import aot_autograd
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import inbounds
@@ -75,13 +77,11 @@ def test_compiles_to_one_graph(operator, target):
 
 
 def test_the_compiler_is_shown_no_scatter_that_it_would_make_atomic(operator):
-    from torch._dynamo.backends.common import aot_autograd
-
     names = []
 
     def record(graph, _):
         names.extend(str(node.target) for node in graph.graph.nodes)
-        return graph
+        return make_boxed_func(graph)
 
     backend = aot_autograd(fw_compiler=record, bw_compiler=record)
     evaluate(torch.compile(operator.on(CPU), fullgraph=True, backend=backend), operator.inputs())

@@ -36,13 +36,16 @@ def output_pixels(
 ) -> tl.tuple:
     """For a block of a list with EACH entries per output pixel: (pixel, its x, its y, entry).
 
-    The block's start is divided once, so that each lane's own divisions are 32-bit.
+    Only the block's start needs 64 bits. Unsigned 32-bit division is much the cheapest.
     """
-    first = block * BLOCK // EACH
-    near = (block * BLOCK % EACH).to(tl.int32) + tl.arange(0, BLOCK)
-    along = (first % out_width).to(tl.int32) + near // EACH
-    y = (first // out_width).to(tl.int32) + along // out_width
-    return first + near // EACH, along % out_width, y, near % EACH
+    start = block.to(tl.uint64) * BLOCK
+    first, across = start // EACH, out_width.to(tl.uint32)
+    near = (start - first * EACH).to(tl.uint32) + tl.arange(0, BLOCK).to(tl.uint32)
+    top = first // across.to(tl.uint64)
+    along = (first.to(tl.uint32) - top.to(tl.uint32) * across) + near // EACH
+    x, y = along % across, top.to(tl.uint32) + along // across
+    pixel = (first + near // EACH).to(tl.int64)
+    return pixel, x.to(tl.int32), y.to(tl.int32), (near % EACH).to(tl.int32)
 
 
 @triton.jit

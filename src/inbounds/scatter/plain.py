@@ -61,7 +61,8 @@ def weighted_sum(table: Tensor, taps: Taps) -> Tensor:
     if table.requires_grad:  # then its gradient must be summed in float32 too
         table = table.to(wide(table.dtype))
     index = torch.where(taps.inside, taps.index, 0)
-    compiled = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+    # torch 2.11 traces is_exporting() as true under torch.compile too, so read its flag.
+    compiled = torch.compiler.is_compiling() and not torch.compiler._is_exporting_flag
     rows = (_opaque_take if compiled else _take)(table, index.flatten(1))
     rows = rows.unflatten(1, index.shape[1:]).to(taps.weight.dtype)
     inside = taps.inside.unsqueeze(-1)

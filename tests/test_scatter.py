@@ -143,3 +143,10 @@ def test_colours_with_crowded_cells_and_dead_points(target, interpolation):
 
     with scatter_method("sorting"):
         assert_close(results("triton", torch.float32), results("reference", torch.float64))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_samples_outside_the_image_do_not_disturb_the_rest(target, method):
+    positions = torch.tensor([[[9.0, 1.0], [1.5, 1.5], [-7.0, 0.0]]])
+    got = scatter(target, method, (3, 3), positions, torch.tensor([[[3e38, 1e-3, math.nan]]]))
+    assert got[0, 0, 1:, 1:].equal(torch.full((2, 2), 1e-3) / 4)

@@ -1,6 +1,7 @@
 """Argument errors: each names the argument, what arrived, what was expected and the remedy."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -42,6 +43,24 @@ def same_device(**arguments: Tensor | None) -> None:
                 f"Move it with `{name}.to('{anchor.device}')`. If a module holds it as a plain "
                 "attribute, Module.to() leaves it behind: make it an nn.Parameter to learn it, or "
                 "keep it fixed with register_buffer()."
+            )
+
+
+def backed(named: Iterable[tuple[str, Tensor | None]]) -> None:
+    """Each tensor's storage must still reach its last element. Offloading shrinks storages."""
+    for name, value in named:
+        if value is None or value.numel() == 0:
+            continue
+        span = value.numel()
+        if not value.is_contiguous():
+            span = 1 + sum(
+                (n - 1) * step for n, step in zip(value.shape, value.stride(), strict=True)
+            )
+        needed = (value.storage_offset() + span) * value.element_size()
+        if (held := value.untyped_storage().nbytes()) < needed:
+            raise ArgumentError(
+                f"`{name}` spans {needed} bytes, but its storage has {held}: it was freed or "
+                "resized. Restore it before this call, or before its backward pass."
             )
 
 
@@ -96,6 +115,8 @@ def one_of(name: str, value: object, choices: Collection[str]) -> None:
 
 def at_least(name: str, minimum: int, *values: int) -> None:
     for value in values:
+        if not hasattr(value, "__index__"):
+            raise ArgumentError(f"`{name}` is {value!r}, which is not an integer. Pass one.")
         if value < minimum:
             raise ArgumentError(f"`{name}` is {value}, which is too small. Pass {minimum} or more.")
 
@@ -109,9 +130,12 @@ def divides(name: str, divisor: int, **totals: int) -> None:
             )
 
 
-def pair(name: str, value: int | Sequence[int]) -> list[int]:
+def pair(name: str, value: Any) -> list[int]:
     """A (height, width) pair from one integer or two."""
-    values = list(value) if isinstance(value, Sequence) else [value, value]
+    several = isinstance(value, list | tuple) or (
+        type(value) is not int and hasattr(value, "__len__")
+    )
+    values = list(value) if several else [value, value]
     if len(values) != 2 or not all(hasattr(item, "__index__") for item in values):
         raise ArgumentError(f"`{name}` is {value!r}. Pass an integer or a (height, width) pair.")
     return [int(item) for item in values]

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import inbounds
-from tests.support import CPU, INTERPRETER, Target, assert_same_bits
+from tests.support import CPU, INTERPRETER, TRITON_TARGETS, Target, assert_same_bits
 
 
 def test_each_tensor_on_the_wrong_device_is_named(operator, target):
@@ -48,3 +48,12 @@ def test_triton_never_falls_back(operator, monkeypatch):
 def test_auto_is_the_reference_on_the_cpu(operator):
     inputs = operator.inputs()
     assert_same_bits([operator.on(Target("cpu", "auto"))(*inputs)], [operator.on(CPU)(*inputs)])
+
+
+@pytest.mark.parametrize("target", TRITON_TARGETS, ids=str)
+def test_a_storage_freed_before_the_backward_pass_is_refused(operator, target):
+    data, *rest = operator.inputs(device=target.device)
+    out = operator.on(target)(data.requires_grad_(), *rest)
+    data.untyped_storage().resize_(data.nbytes - 4)
+    with pytest.raises(inbounds.ArgumentError, match=f"its storage has {data.nbytes - 4}"):
+        out.sum().backward()

@@ -147,3 +147,17 @@ def test_runs_on_the_tensors_device(operator):
     results = evaluate(operator.bind(2, "cuda:1", "triton"), inputs)
     assert torch.cuda.current_device() == 0
     assert_close(results, _prepared(operator)[3])
+
+
+def test_forward_mode_survives_the_compiler(operator):
+    function, inputs = operator.on(CPU), tuple(operator.inputs())
+
+    def tangent(*tensors):
+        return torch.func.jvp(function, tensors, tuple(map(torch.ones_like, tensors)))[1]
+
+    assert_close([torch.compile(tangent, backend="aot_eager")(*inputs)], [tangent(*inputs)])
+
+
+def test_grid_samples_default_warning_does_not_break_the_graph():
+    compiled = torch.compile(inbounds.grid_sample, fullgraph=True, backend="aot_eager")
+    assert compiled(torch.ones(1, 1, 2, 2), torch.zeros(1, 1, 1, 2)) == 1

@@ -4,8 +4,12 @@
 #include <sys/mman.h>
 
 #define PAGE ((size_t)2 << 20)
+int faulted;
 static size_t available = (size_t)1 << 30;
 
+int cuGetErrorString(int status, const char **text) {
+    return *text = status == 2 ? "out of memory" : "an illegal memory access was encountered", 0;
+}
 int cuInit() { return 0; }
 int cuDevicePrimaryCtxRetain() { return 0; }
 int cuCtxGetCurrent() { return 0; }
@@ -13,7 +17,7 @@ int cuCtxSetCurrent() { return 0; }
 int cuCtxSynchronize() { return 0; }
 int cuMemRelease() { return 0; }
 int cuMemGetAllocationGranularity(size_t *page) { return *page = PAGE, 0; }
-int cuMemCreate(uint64_t *handle, size_t size) { return size > available ? 2 : 0; }
+int cuMemCreate(uint64_t *handle, size_t size) { return faulted ? 700 : size > available ? 2 : 0; }
 int cuMemMap(char *start, size_t size) { return available -= size, 0; }
 int cuMemUnmap(char *start, size_t size) { return available += size, mprotect(start, size, PROT_NONE); }
 int cuMemSetAccess(char *start, size_t size) { return mprotect(start, size, PROT_READ | PROT_WRITE); }

@@ -105,3 +105,10 @@ def test_exhaustion_gives_the_counts(on_host_memory):
     outcome = on_host_memory("for _ in range(600): after(4, 0, None)")
     assert outcome.kind == "unavailable"
     assert "out of GPU memory for 2 MiB more, with 512 tensors holding 1024 MiB" in outcome.reason
+
+
+def test_a_mapping_that_fails_after_a_fault_is_reported_as_that_fault(on_host_memory):
+    outcome = on_host_memory(
+        "c_int.in_dll(CDLL('libcuda.so.1'), 'faulted').value = 1; after(4, 0, None)"
+    )
+    assert outcome.kind == "CUDA fault", outcome.log

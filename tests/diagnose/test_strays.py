@@ -72,7 +72,8 @@ def test_healthy_models_have_none():
     tied = nn.ModuleList(
         [shared, shared, nn.LSTM(2, 2), nn.LazyLinear(2), nn.ParameterList([torch.zeros(1)])]
     )
-    for model in (tied, torchvision.models.resnet18(), nn.TransformerEncoderLayer(4, 2, 4)):
+    normed = nn.utils.spectral_norm(nn.Linear(2, 2))
+    for model in (tied, normed, torchvision.models.resnet18(), nn.TransformerEncoderLayer(4, 2, 4)):
         assert repr(stray_tensors(model)) == "No stray tensors."
 
 

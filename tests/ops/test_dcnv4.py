@@ -133,6 +133,7 @@ def test_the_function_under_upstreams_arguments():
         ((2, 4, 4, 432), {"stride": 2}, r"\(2, 4, 4, 432\), but \(2, 2, 2, 432\) was expected"),
         ((2, 16, 432), {}, "`offset_mask` has shape"),
         ((2, 4, 4, 432), {"groups": 5}, "`groups` is 5, but there are 192 channels"),
+        ((2, 4, 4, 432), {"groups": 16.0}, "`groups` is 16.0, which is not an integer"),
         ((2, 4, 4, 432), {"offset_scale": float("nan")}, "`offset_scale` is nan"),
         ((2, 6, 6, 432), {"kernel_size": 1, "remove_center": True}, "with no tap"),
     ],
@@ -143,7 +144,7 @@ def test_bad_arguments(target, rows, options, message):
         inbounds.dcnv4(*tensors, **{"groups": 16} | options, backend=target.backend)
 
 
-@pytest.mark.parametrize("shape", [None, (5, 5)])
+@pytest.mark.parametrize("shape", [None, (5, 5), (-5, -6)])
 def test_tokens_that_do_not_fill_the_map_are_refused(shape):
     with pytest.raises(inbounds.ArgumentError, match=r"30 tokens.*`shape=\(height, width\)`"):
         inbounds.DCNv4(8)(torch.zeros(1, 30, 8), shape)

@@ -1,5 +1,6 @@
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 import torchvision
@@ -127,6 +128,7 @@ def test_autocast_gives_torchvisions_dtype(device, dtype):
         ({"stride": 0}, "`stride` is 0"),
         ({"padding": -1}, "`padding` is -1"),
         ({"padding": "same"}, "`padding` is 'same'"),
+        ({"padding": 2**32}, "Keep each of these below"),
         ({"dilation": 3}, "spans 7x7 pixels.*only 5x5"),
     ],
 )
@@ -171,3 +173,18 @@ def test_512_groups_of_one_channel(target):
             evaluate(partial(inbounds.deform_conv2d, backend=target.backend), inputs)
         counts.append(count.calls)
     assert counts[0] <= counts[1] + 5
+
+
+def test_the_mask_of_a_tap_outside_the_image_is_ignored(target):
+    values = ([1.0], [0.0, 9.0], [1.0], [float("nan")])
+    inputs = [torch.tensor(value, device=target.device).view(1, -1, 1, 1) for value in values]
+    function = call(
+        inbounds.deform_conv2d, ("input", "offset", "weight", "mask"), backend=target.backend
+    )
+    assert not any(result.any() for result in evaluate(function, inputs))
+
+
+def test_window_sizes_may_be_numpy_values():
+    tensors = [torch.ones(shape) for shape in ((1, 1, 3, 3), (1, 2, 2, 3), (1, 1, 1, 1))]
+    out = inbounds.deform_conv2d(*tensors, stride=np.array([2, 1]), dilation=np.int64(1))
+    assert out.shape == (1, 1, 2, 3)

@@ -238,3 +238,35 @@ def test_2000_steps_of_a_million_points_run_clean_under_guard_pages(side):
         SCRIPTS / "sparse_soak.py", 2000 if side == "after" else 20, guard=side, timeout=900
     )
     assert outcome.kind == "clean" and "every answer was right" in outcome.log, outcome.log
+
+
+@pytest.mark.parametrize("way", ["to_empty", "assign", "in place", "functional_call", "inference"])
+def test_every_way_of_giving_a_grid_its_state(way):
+    trained = bounded()
+    trained.dense_init_()
+    state, points = of_positions(trained).state_dict(), trained.uniform_sample(50)
+    grid = bounded(device="meta" if way in ("to_empty", "assign") else "cpu")
+    address = grid.engine.codes.data_ptr()
+    if way == "to_empty":
+        grid.to_empty(device="cpu").load_state_dict(state)
+    elif way == "assign":
+        grid.load_state_dict(state, assign=True)
+    elif way == "inference":
+        with torch.inference_mode():
+            grid.dense_init_()
+        grid.load_state_dict(state)
+    elif way == "in place":
+        assert not grid(points)[1].any()
+        for name, tensor in grid.state_dict().items():
+            tensor.copy_(state[name])
+    results = torch.func.functional_call(grid, state if way == "functional_call" else {}, points)
+    assert_same_bits(results, trained(points))
+    assert address in (0, grid.engine.codes.data_ptr())  # a captured CUDA graph still reads there
+    assert bool(grid(points)[1].any()) == (way != "functional_call")
+
+
+def test_a_checkpoint_of_another_width_changes_nothing():
+    grid = inbounds.UnBoundedSparseDenseGrid(3, 40, 2, 4)
+    with pytest.raises(inbounds.ArgumentError, match=r"`embeddings` has shape \(40, 64, 3\)"):
+        grid.load_state_dict(golden("ash", "state/"))
+    assert grid.engine.size() == 0

@@ -25,6 +25,7 @@ typedef struct { int type, handle_types; location where; void *unused; uint64_t 
 typedef struct { location where; int flags; } access_rights;
 typedef struct { address start; size_t size; int device; } mapping;
 
+static int (*cuGetErrorString)(int, const char **);
 static int (*cuInit)(unsigned);
 static int (*cuDevicePrimaryCtxRetain)(void **, int);
 static int (*cuCtxGetCurrent)(void **);
@@ -45,7 +46,9 @@ static size_t spare_count, page, live_count, live_bytes;
 
 /* PyTorch takes whatever pointer it is given, and a null one would look like the user's fault. */
 static void give_up(const char *what, int status) {
-    fprintf(stderr, "\ninbounds guard pages: %s (driver status %d)\n", what, status);
+    const char *reason = NULL; /* after a kernel has faulted, this names that fault */
+    if (status && cuGetErrorString) cuGetErrorString(status, &reason);
+    fprintf(stderr, "\ninbounds guard pages: %s (%s)\n", what, reason ? reason : "no driver error");
     _exit(1);
 }
 
@@ -62,7 +65,7 @@ static void open_driver(int device) {
     LOAD(cuInit); LOAD(cuDevicePrimaryCtxRetain); LOAD(cuCtxGetCurrent); LOAD(cuCtxSetCurrent);
     LOAD(cuCtxSynchronize); LOAD(cuMemGetAllocationGranularity); LOAD(cuMemAddressReserve);
     LOAD(cuMemAddressFree); LOAD(cuMemCreate); LOAD(cuMemRelease); LOAD(cuMemMap);
-    LOAD(cuMemUnmap); LOAD(cuMemSetAccess);
+    LOAD(cuMemUnmap); LOAD(cuMemSetAccess); LOAD(cuGetErrorString);
     properties memory = memory_on(device);
     TRY(cuInit(0));
     TRY(cuMemGetAllocationGranularity(&page, &memory, 0));
@@ -107,7 +110,7 @@ static address map(size_t size, int device) {
                  size >> 20, live_count, live_bytes >> 20, page >> 10);
         give_up(what, status);
     }
-    if (status) give_up("cuMemCreate failed, perhaps after an earlier CUDA error", status);
+    if (status) give_up("cuMemCreate failed", status);
 
     address reserved;
     access_rights read_write = {{1, device}, 3};

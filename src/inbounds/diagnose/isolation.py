@@ -80,8 +80,8 @@ _GUARDED = (
 def isolate(
     script: str | os.PathLike[str],
     *args: object,
-    env: Mapping[str, str | None] | None = None,
-    timeout: float = 300,
+    env: Mapping[str, object] | None = None,
+    timeout: float | None = 300,
     guard: Side | None = None,
     cwd: str | os.PathLike[str] | None = None,
 ) -> Outcome:
@@ -94,7 +94,7 @@ def isolate(
         script: the file to run, with this interpreter.
         *args: its arguments. Each is passed as ``str(argument)``; no shell is involved.
         env: variables to add to this process's environment. A value of None removes one.
-        timeout: the time limit, in seconds.
+        timeout: the time limit in seconds, or None for no limit.
         guard: run it under :func:`guard_pages`, with this side.
         cwd: its working directory.
 
@@ -104,7 +104,7 @@ def isolate(
     path = Path(script).absolute()
     if not path.is_file():
         raise FileNotFoundError(f"`script` is {os.fspath(script)!r}, but there is no such file.")
-    if not timeout > 0:
+    if timeout is not None and not timeout > 0:
         raise checks.ArgumentError(f"`timeout` is {timeout}. Pass a positive number of seconds.")
     command = [sys.executable, "-u"]
     if guard is not None:
@@ -117,7 +117,7 @@ def isolate(
         process = subprocess.Popen(
             [*command, str(path), *map(str, args)],
             stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=cwd, start_new_session=True,
-            env={name: value for name, value in variables.items() if value is not None},
+            env={name: str(value) for name, value in variables.items() if value is not None},
         )  # fmt: skip
         try:
             with contextlib.suppress(subprocess.TimeoutExpired):

@@ -159,8 +159,11 @@ def _members(module: nn.Module) -> Iterator[tuple[str, object, str]]:
     for name, buffer in module._buffers.items():
         unsaved = name in module._non_persistent_buffers_set
         yield name, buffer, "unsaved buffer" if unsaved else "buffer"
+    # weight_norm, spectral_norm and pruning recompute an attribute before every call.
+    hooks = module._forward_pre_hooks.values()
+    recomputed = {getattr(hook, key, None) for hook in hooks for key in ("name", "_tensor_name")}
     for name, value in (*vars(module).items(), *module._modules.items()):
-        if name not in _BOOKKEEPING:
+        if name not in _BOOKKEEPING and name not in recomputed:
             yield name, value, "attribute"
 
 

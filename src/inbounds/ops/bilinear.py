@@ -132,5 +132,5 @@ def write_cell(
     """Hand weighted samples to the scatter."""
     x, y, dx, dy, live = cell
     key = padded_index(x.to(tl.int64), y.to(tl.int64), 0, height, width, 2)
-    record = (dx, dy, tl.zeros_like(dx), tl.where(live, weight, 0.0))
+    record = (dx, dy, tl.zeros_like(dx), weight)
     write_sample(keys, records, index, real, key, live, record)

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from inbounds import checks
+from inbounds.scatter.plain import is_transformed
 
 Backend = Literal["auto", "triton", "reference"]
 
@@ -40,6 +40,7 @@ class Operator:
         self.inputs = len(differentiable)
         self.tensors = self.inputs + sum(entry.startswith("Tensor") for entry in constants)
         arguments = ", ".join([*differentiable, *constants])
+        self.names = [entry.split()[1] for entry in (*differentiable, *constants)][: self.tensors]
         self.forward_op = _register(
             name, f"({arguments}) -> Tensor",
             self._forward, self._new_output, self._save, self._first_derivative,
@@ -61,12 +62,12 @@ class Operator:
     def uses_triton(self, backend: Backend, data: Tensor) -> bool:
         checks.one_of("backend", backend, ("auto", "triton", "reference"))
         if backend == "auto":
-            return data.is_cuda and _HAS_TRITON and not _is_transformed()
+            return data.is_cuda and _HAS_TRITON and not is_transformed()
         if backend == "triton" and not _HAS_TRITON:
             raise checks.ArgumentError(
                 "`backend` is 'triton', but Triton is not installed. Install it, or pass 'auto'."
             )
-        if backend == "triton" and _is_transformed():
+        if backend == "triton" and is_transformed():
             raise checks.ArgumentError(
                 "`backend` is 'triton', which supports neither forward-mode differentiation nor "
                 "torch.func transforms. Pass 'auto' or 'reference'."
@@ -92,6 +93,7 @@ class Operator:
 
     def _forward(self, *arguments: Any) -> Tensor:
         out = self._new_output(*arguments)
+        checks.backed(zip(self.names, arguments, strict=False))
         with device_of(out), _without_autocast(out):
             if out.numel():
                 self.kernels.forward(out, *arguments)
@@ -99,6 +101,7 @@ class Operator:
 
     def _backward(self, grad: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
         gradients = self._new_gradients(grad, *arguments)
+        checks.backed([("grad", grad), *zip(self.names, arguments, strict=False)])
         with device_of(grad), _without_autocast(grad):
             if grad.numel():
                 self.kernels.backward(_select(gradients, arguments[-1]), grad, *arguments[:-1])
@@ -187,11 +190,6 @@ def _will_run(node: Any) -> bool:
         return torch._C._will_engine_execute_node(node)
     except RuntimeError:  # how PyTorch answers for a leaf that autograd.grad was asked about
         return True
-
-
-def _is_transformed() -> bool:
-    """Forward mode through a custom op silently gives zero, and torch.func refuses one."""
-    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
 def device_of(tensor: Tensor) -> AbstractContextManager[Any]:

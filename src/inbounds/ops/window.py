@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from inbounds import checks
 
+LONGEST = 2**29  # so that a position plus an offset fits in 32 bits
+
 
 def output_size(
     size: Sequence[int], kernel: Sequence[int], stride: Sequence[int], padding: Sequence[int],
@@ -20,5 +22,10 @@ def output_size(
         raise checks.ArgumentError(
             f"The kernel spans {span[0]}x{span[1]} pixels, but with `padding` the image is only "
             f"{padded[0]}x{padded[1]}. Pad more, or use a smaller kernel or dilation."
+        )
+    if any(length >= LONGEST for length in (*padded, *stride, *dilation)):
+        raise checks.ArgumentError(
+            f"With `padding` the image is {padded[0]}x{padded[1]}, `stride` is {list(stride)} and "
+            f"`dilation` is {list(dilation)}. Keep each of these below {LONGEST}."
         )
     return (padded[0] - span[0]) // stride[0] + 1, (padded[1] - span[1]) // stride[1] + 1

@@ -120,9 +120,10 @@ def measure_addends_kernel(
     values = _addends(
         source, plane, sample, real, count, weight, REPEAT, GROUPS, CHANNELS, SOURCE_PLANAR
     )
+    live = read_key(keys, plane * count + sample, real) != DEAD
     finite = tl.full((BLOCK,), 1, tl.int32)
     for c in tl.static_range(CHANNELS):
-        size = tl.abs(values[c])
+        size = tl.where(live, tl.abs(values[c]), 0.0)
         finite = tl.where(size < INFINITY, finite, 0)
         mean = tl.sum(tl.where(size < INFINITY, size, 0.0) * (1.0 / BLOCK))
         # Floats that are not negative compare as their bits do.
@@ -182,7 +183,7 @@ def add_fixed_point_kernel(
     only = read_key(keys, plane * count + block * BLOCK, block * BLOCK < count)
     together = tl.min(((key == only) & (key != DEAD)).to(tl.int32)) == 1
     for c in tl.static_range(CHANNELS):
-        units = _in_units(values[c], scales[c])
+        units = _in_units(tl.where(key != DEAD, values[c], 0.0), scales[c])
         addends: tl.tuple = ()
         for corner in tl.static_range(1 << AXES):
             addend = _share(units, record, corner, AXES)
@@ -191,7 +192,7 @@ def add_fixed_point_kernel(
                 adds &= key_after != key + 1
             elif AXES > 0:
                 takes_over = (key_before != DEAD) & (key_before + 1 == key)
-                taken = tl.where(takes_over, _in_units(values_before[c], scales[c]), 0.0)
+                taken = _in_units(tl.where(takes_over, values_before[c], 0.0), scales[c])
                 addend += _share(taken, record_before, corner + 1, AXES)
             addends += ((addend << 2, adds),)
         mine = first + c * (cells + 1)

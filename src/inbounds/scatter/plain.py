@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from inbounds.checks import wide
 
@@ -18,10 +19,6 @@ class Taps(NamedTuple):
     index: Tensor  # type: ignore[assignment]
     weight: Tensor
     inside: Tensor
-
-    def times(self, factor: Tensor) -> "Taps":
-        """With each sample's weights multiplied by its entry of `factor`."""
-        return self._replace(weight=self.weight * factor.unsqueeze(-1))
 
 
 def linear_taps(
@@ -43,16 +40,20 @@ def linear_taps(
     return Taps(index, torch.stack((1 - fraction, fraction), -1), inside)
 
 
-def interpolate(table: Tensor, size: Sequence[int], axes: Sequence[Taps]) -> Tensor:
+def interpolate(
+    table: Tensor, size: Sequence[int], axes: Sequence[Taps], factor: Tensor | None = None
+) -> Tensor:
     """Sample a (planes, pixels, channels) table, giving (planes, samples, channels).
 
-    `size` and `axes` both go from the slowest axis to the fastest.
+    `size` and `axes` both go from the slowest axis to the fastest. `factor` scales each sample.
     """
     index, weight, inside = axes[0]
     for length, axis in zip(size[1:], axes[1:], strict=True):
         index = (index.unsqueeze(-1) * length + axis.index.unsqueeze(-2)).flatten(2)
         weight = (weight.unsqueeze(-1) * axis.weight.unsqueeze(-2)).flatten(2)
         inside = (inside.unsqueeze(-1) & axis.inside.unsqueeze(-2)).flatten(2)
+    if factor is not None:
+        weight = weight * torch.where(inside, factor.unsqueeze(-1), 0)
     return weighted_sum(table, Taps(index, weight, inside))
 
 
@@ -61,14 +62,26 @@ def weighted_sum(table: Tensor, taps: Taps) -> Tensor:
     if table.requires_grad:  # then its gradient must be summed in float32 too
         table = table.to(wide(table.dtype))
     index = torch.where(taps.inside, taps.index, 0)
-    # torch 2.11 traces is_exporting() as true under torch.compile too, so read its flag.
-    compiled = torch.compiler.is_compiling() and not torch.compiler._is_exporting_flag
-    rows = (_opaque_take if compiled else _take)(table, index.flatten(1))
+    rows = _take_in_order(table, index.flatten(1))
     rows = rows.unflatten(1, index.shape[1:]).to(taps.weight.dtype)
     inside = taps.inside.unsqueeze(-1)
     # Both `where`s matter: 0 * NaN is NaN, in the backward pass as well.
     rows = torch.where(inside, rows, 0)
     return torch.where(inside, rows * taps.weight.unsqueeze(-1), 0).sum(2)
+
+
+def is_transformed() -> bool:
+    """Forward mode through a custom op silently gives zero, and torch.func refuses one."""
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+
+
+def _take_in_order(table: Tensor, index: Tensor) -> Tensor:
+    # torch 2.11 traces is_exporting() as true under torch.compile too, so read its flag.
+    if torch.compiler.is_compiling() and not torch.compiler._is_exporting_flag:
+        if not is_transformed():
+            return _opaque_take(table, index)
+        torch._dynamo.graph_break("inbounds runs eagerly inside torch.func and forward mode")
+    return _take(table, index)
 
 
 # Whatever PyTorch's flags say, the backward of indexing sorts on CUDA but races on the CPU, and

@@ -48,6 +48,7 @@ def dcnv4(
         (N, H_out, W_out, C), contiguous, in ``value``'s dtype.
     """
     checks.tensors(value=value, offset_mask=offset_mask)
+    checks.at_least("groups", 1, groups)
     if under_autocast(value) and offset_mask.dtype != value.dtype:
         offset_mask = widened(offset_mask)
     return OPERATOR(

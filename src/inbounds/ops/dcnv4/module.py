@@ -20,8 +20,8 @@ class DCNv4(nn.Module):
 
     Args:
         channels: the width of a token.
-        kernel_size: see :func:`dcnv4`, as for ``stride``, ``dilation``, ``offset_scale`` and
-            ``remove_center``.
+        kernel_size: one integer. For it, ``stride``, ``dilation``, ``offset_scale`` and
+            ``remove_center``, see :func:`dcnv4`.
         pad: that function's ``padding``.
         group: that function's ``groups``.
         dw_kernel_size: the odd size of a depthwise convolution before the offsets' projection.
@@ -48,6 +48,13 @@ class DCNv4(nn.Module):
         **kwargs: object,
     ) -> None:
         super().__init__()
+        for name, size in (
+            ("kernel_size", kernel_size),
+            ("stride", stride),
+            ("dilation", dilation),
+        ):
+            checks.at_least(name, 1, size)
+        checks.at_least("pad", 0, pad)
         checks.divides("group", group, channels=channels)
         if dw_kernel_size is not None and dw_kernel_size % 2 == 0:
             raise checks.ArgumentError(
@@ -116,7 +123,7 @@ class DCNv4(nn.Module):
         checks.shape("input", input, (*input.shape[:2], self.channels), because)
         count = input.shape[1]
         height, width = (int(count**0.5),) * 2 if shape is None else shape
-        if height * width != count:
+        if height < 1 or height * width != count:
             described = "a square map" if shape is None else f"a {height}x{width} map"
             raise checks.ArgumentError(
                 f"`input` has {count} tokens, which do not fill {described}. Pass the map's size "

@@ -36,9 +36,8 @@ def reference(
         origin = in_output[axis] * stride[axis] - padding[axis] + centre + reach.floor().long()
         shift = rows[..., 1 - axis : 2 * taps : 2] * offset_scale + (reach - reach.floor())
         axes.append(linear_taps(shift.flatten(1), size[axis], origin.flatten(), open_below=True))
-    axes[0] = axes[0].times(rows[..., 2 * taps :].flatten(1))
 
     table = value.reshape(batch, size[0] * size[1], groups, channels // groups).transpose(1, 2)
-    out = interpolate(table.flatten(0, 1), size, axes).unflatten(1, (pixels, taps)).sum(2)
-    out = out.unflatten(0, (batch, groups)).transpose(1, 2)
+    out = interpolate(table.flatten(0, 1), size, axes, rows[..., 2 * taps :].flatten(1))
+    out = out.unflatten(1, (pixels, taps)).sum(2).unflatten(0, (batch, groups)).transpose(1, 2)
     return out.reshape(batch, *out_size, channels).to(value.dtype).contiguous()

@@ -28,11 +28,10 @@ def reference(
     for axis in (0, 1):
         origin = lattice[2 + axis] * stride[axis] - padding[axis] + lattice[axis] * dilation[axis]
         axes.append(linear_taps(shifts[:, :, axis].flatten(1), size[axis], origin.flatten()))
-    if mask is not None:
-        axes[0] = axes[0].times(mask.to(dtype).reshape(planes, taps * pixels))
+    factor = None if mask is None else mask.to(dtype).reshape(planes, taps * pixels)
 
     table = input.reshape(planes, channels // offset_groups, size[0] * size[1]).transpose(1, 2)
-    columns = interpolate(table, size, axes).transpose(1, 2)
+    columns = interpolate(table, size, axes, factor).transpose(1, 2)
     columns = columns.reshape(batch, groups, per_group * taps, pixels)
     out = weight.to(dtype).reshape(groups, outputs // groups, per_group * taps) @ columns
     out = out.reshape(batch, outputs, *offset.shape[2:])

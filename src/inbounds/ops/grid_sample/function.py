@@ -2,6 +2,7 @@
 
 import warnings
 
+import torch
 from torch import Tensor
 
 from inbounds import checks
@@ -38,12 +39,13 @@ def grid_sample(
         (N, C, H_out, W_out) or (N, C, D_out, H_out, W_out), contiguous, in the input's dtype.
     """
     checks.tensors(input=input, grid=grid)
-    if align_corners is None:
+    if align_corners is None and not torch.compiler.is_compiling():
         warnings.warn(
             "grid_sample uses align_corners=False when it is not given. Pass it explicitly.",
             stacklevel=2,
         )
-    if under_autocast(input):
+    # As PyTorch: CUDA autocast promotes to the wider dtype, and CPU autocast uses float32.
+    if under_autocast(input) and (input.dtype != grid.dtype or not input.is_cuda):
         input, grid = widened(input), widened(grid)
     return OPERATOR(backend, input, grid, mode, padding_mode, bool(align_corners))
 

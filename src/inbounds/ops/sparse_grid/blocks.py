@@ -1,5 +1,6 @@
 """Which blocks exist, and which row of the embeddings each one owns."""
 
+import weakref
 from typing import Any
 
 import torch
@@ -50,6 +51,8 @@ class BlockTable(nn.Module):
     def __init__(self, capacity: int, device: torch.device | str | None) -> None:
         super().__init__()
         self.capacity = capacity
+        self._sources: list[weakref.ref[Tensor]] = []
+        self._versions: list[int] = []
         heap = torch.arange(capacity, dtype=torch.int32, device=device)
         self.register_buffer("_heap", heap)
         self.register_buffer("_keys", heap.new_zeros((capacity, 3)))
@@ -71,6 +74,7 @@ class BlockTable(nn.Module):
 
     def find(self, keys: Tensor) -> tuple[Tensor, Tensor]:
         """Each block's row, 0 if it has none, and whether it has one."""
+        self.refresh()
         place, found = search(self.codes, keys)
         return torch.where(found, self.neighbours[place, 0], 0).long(), found
 
@@ -78,6 +82,8 @@ class BlockTable(nn.Module):
         """Give a row to each block that lacks one, in sorted order. All are added, or none."""
         checks.same_device(grid=self._keys, keys=keys)
         checks.shape("keys", keys, (len(keys), 3), "pass one (x, y, z) for each block")
+        if keys.is_floating_point():
+            raise checks.ArgumentError(f"`keys` is {keys.dtype}. Pass `keys.floor().int()`.")
         keys = distinct(keys)
         keys = keys[~self.find(keys)[1]]
         size = self.size()
@@ -90,23 +96,46 @@ class BlockTable(nn.Module):
         new = slice(size, size + len(keys))
         self._keys[new], self._indices[new] = keys, self._heap[new]
         self._size.add_(len(keys))
-        self._derive()
+        self._changed()
 
-    def _derive(self) -> None:
-        keys, rows = self.items()
-        codes, order = encode(keys).sort()
-        self.codes = torch.full_like(self._indices, UNUSED)
-        self.codes[: len(keys)] = codes
-        place, found = search(self.codes, keys[order].unsqueeze(1) + cube(0, 2, keys.device))
-        self.neighbours = self._heap.new_full((self.capacity, 8), -1)
-        self.neighbours[: len(keys)] = torch.where(found, rows[order][place * found], -1)
+    def refresh(self) -> None:
+        """Derive `codes` and `neighbours` again if the map was written to or replaced.
+
+        They are updated in place and with no host synchronisation, for the sake of CUDA graphs.
+        """
+        if torch.compiler.is_compiling():
+            return
+        sources = (self._keys, self._indices, self._size)
+        versions = [0 if source.is_inference() else source._version for source in sources]
+        same = all(seen() is now for seen, now in zip(self._sources, sources, strict=False))
+        if same and versions == self._versions:
+            return
+        used = torch.arange(self.capacity, device=self._keys.device) < self._size
+        codes, order = torch.where(used, encode(self._keys), UNUSED).sort()
+        place, found = search(codes, self._keys[order].unsqueeze(1) + cube(0, 2, used.device))
+        neighbours = torch.where(found & used.unsqueeze(1), self._indices[order][place], -1).int()
+        if self.codes.device == codes.device:
+            self.codes.copy_(codes)
+            self.neighbours.copy_(neighbours)
+        else:
+            self.codes, self.neighbours = codes, neighbours
+        self._sources, self._versions = [weakref.ref(source) for source in sources], versions
+
+    def _changed(self) -> None:
+        self._versions = []  # tensors made in inference mode do not count their changes
+        self.refresh()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_sources": [], "_versions": []}
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
         super()._load_from_state_dict(state_dict, prefix, *arguments)
-        self._derive()
+        self._changed()
 
     def check_state(self, state_dict: dict[str, Tensor], prefix: str) -> None:
         """Raise if loading this checkpoint would leave a map that contradicts itself."""
+        if not any(name.startswith(prefix) for name in state_dict):
+            return
         own = self.state_dict()
         state = {name: state_dict.get(prefix + name, tensor) for name, tensor in own.items()}
         for name, tensor in state.items():

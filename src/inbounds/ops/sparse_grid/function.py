@@ -18,6 +18,7 @@ def query(
     because = "that is `num_embeddings` blocks of `grid_dim` cubed cells. Keep those two sizes"
     expected = (blocks.capacity, grid_dim**3, embeddings.shape[-1])
     checks.shape("embeddings", embeddings, expected, because)
+    blocks.refresh()
     locate = _locate if OPERATOR.uses_triton(backend, embeddings) else reference.locate
     corners = 1 if interpolation == "nearest" else 8
     rows = locate(points.detach(), blocks.codes, blocks.neighbours, grid_dim, corners)

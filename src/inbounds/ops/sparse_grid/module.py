@@ -29,9 +29,6 @@ class SparseDenseGrid(nn.Module):
         device: where to build it.
     """
 
-    cell_coords: Tensor
-    cell_indices: Tensor
-
     def __init__(
         self, in_dim: int, num_embeddings: int, embedding_dim: int, grid_dim: int,
         device: Device = None,
@@ -48,13 +45,29 @@ class SparseDenseGrid(nn.Module):
             torch.zeros(num_embeddings, grid_dim**3, embedding_dim, device=device)
         )
         self.engine = BlockTable(num_embeddings, device)
-        self.register_buffer("cell_coords", cube(0, grid_dim, self.device).int(), persistent=False)
-        cells = torch.arange(grid_dim**3, device=device)
-        self.register_buffer("cell_indices", cells, persistent=False)
 
     @property
     def device(self) -> torch.device:
         return self.embeddings.device
+
+    @property
+    def cell_coords(self) -> Tensor:
+        return cube(0, self.grid_dim, self.device).int()
+
+    @property
+    def cell_indices(self) -> Tensor:
+        return torch.arange(self.num_cells_per_grid, device=self.device)
+
+    @property
+    def bbox_min(self) -> Tensor:
+        return self.get_bbox()[0]
+
+    @property
+    def bbox_max(self) -> Tensor:
+        return self.get_bbox()[1]
+
+    def construct_grid_neighbor_lut_(self, radius: int = 1, bidirectional: bool = False) -> None:
+        """torch-ash needs this after growing a grid. Here the table is always current."""
 
     def transform_world_to_cell(self, x: Tensor) -> Tensor:
         return x
@@ -180,6 +193,9 @@ class SparseDenseGrid(nn.Module):
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
         # Before the embeddings are overwritten, so that a refused checkpoint changes nothing.
+        name = f"{prefix}embeddings"
+        because = "build the grid with the sizes that the checkpoint was saved with"
+        checks.shape(name, state_dict.get(name, self.embeddings), self.embeddings.shape, because)
         self.engine.check_state(state_dict, f"{prefix}engine.")
         super()._load_from_state_dict(state_dict, prefix, *arguments)
 
@@ -208,7 +224,8 @@ class BoundedSparseDenseGrid(SparseDenseGrid):
     """A :class:`SparseDenseGrid` of at most ``sparse_grid_dim`` blocks along each axis of a box.
 
     The box is [-1, 1] cubed unless given. Cells are cubes, sized so that the lattice spans the
-    box's shortest side. No block is allocated outside.
+    box's shortest side. No block is allocated outside, so the lattice's last plane along each
+    axis is outside too: interpolating there needs the next cell.
     """
 
     _box: Tensor
@@ -233,17 +250,21 @@ class BoundedSparseDenseGrid(SparseDenseGrid):
                 f"`bbox_min` is {low.tolist()} and `bbox_max` is {high.tolist()}. Pass finite "
                 "corners with the first below the second along every axis."
             )
+        self._corners = torch.stack(corners).tolist()
+        self._place_box()
+
+    def _place_box(self) -> None:
         # Kept as bits, so that .half() on the module cannot move the box.
-        box = torch.stack(corners).view(torch.int32).to(self.device)
+        box = torch.tensor(self._corners, dtype=torch.float32, device=self.device).view(torch.int32)
         self.register_buffer("_box", box, persistent=False)
 
-    @property
-    def bbox_min(self) -> Tensor:
-        return self._box.view(torch.float32)[0]
-
-    @property
-    def bbox_max(self) -> Tensor:
-        return self._box.view(torch.float32)[1]
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
+        super()._load_from_state_dict(state_dict, prefix, *arguments)
+        # A grid that was built on the meta device has an empty box until now.
+        if self._box.device == self.device:
+            self._box.view(torch.float32).copy_(torch.tensor(self._corners))
+        else:
+            self._place_box()
 
     def transform_world_to_cell(self, x: Tensor) -> Tensor:
         return (x - self.bbox_min) * (1 / self.cell_size)
@@ -256,7 +277,8 @@ class BoundedSparseDenseGrid(SparseDenseGrid):
 
     def get_bbox(self, force_recompute: bool = False) -> tuple[Tensor, Tensor]:
         """The box that the grid was built with."""
-        return self.bbox_min, self.bbox_max
+        low, high = self._box.view(torch.float32)
+        return low, high
 
     def dense_init_(self) -> None:
         """Allocate every block of the box."""

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.profiler import ProfilerActivity, profile
 
-REPEATS = 20
+REPEATS = 8
 
 
 def training_step(
@@ -62,16 +62,18 @@ def gpu_cost(step: Callable[[], object]) -> dict[str, Any]:
 def eager_cost(step: Callable[[], object]) -> dict[str, Any]:
     """Call this before any profiling: the profiler leaves hooks that slow every later launch."""
     seconds = []
-    for _ in range(2 * REPEATS):
-        started = time.perf_counter()
-        step()
+    for _ in range(6):
         torch.cuda.synchronize()
-        seconds.append(time.perf_counter() - started)
+        started = time.perf_counter()
+        for _ in range(REPEATS):
+            step()
+        torch.cuda.synchronize()
+        seconds.append((time.perf_counter() - started) / REPEATS)
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     step()
     return {
-        "eager_ms": round(1000 * statistics.median(seconds[REPEATS:]), 4),
+        "eager_ms": round(1000 * statistics.median(seconds[1:]), 4),
         "peak_mib": round((torch.cuda.max_memory_allocated() - before) / 2**20, 2),
     }
 

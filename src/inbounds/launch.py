@@ -53,3 +53,10 @@ def dense(tensor: Tensor) -> Tensor:
     """
     tensor = tensor.contiguous()
     return tensor.clone() if tensor.data_ptr() % 16 else tensor
+
+
+@triton.jit
+def floor(value: tl.tensor) -> tl.tensor:
+    """On a GPU `tl.floor` flushes denormals, so that the floor of -1e-45 is 0 and not -1."""
+    low = tl.floor(value)
+    return tl.where(low > value, low - 1, low)

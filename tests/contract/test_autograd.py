@@ -93,3 +93,17 @@ def test_only_wanted_gradients_are_computed(operator, target, others_require_gra
             gradient = torch.autograd.grad(out, leaves[index], grad)
         assert computed.indices == [index]
         assert_close(gradient, [expected])
+
+
+@pytest.mark.parametrize("target", TRITON_TARGETS, ids=str)
+def test_lazily_negated_inputs_and_batched_upstream_gradients(operator, target):
+    """Neither lies in memory as it reads, so a kernel must never be handed one as it is."""
+    function, (data, *rest) = operator.on(target), operator.inputs(device=target.device)
+    out, gradient, *_ = evaluate(function, [data, *rest])
+    negated = torch._neg_view(-data).requires_grad_()
+    again = function(negated, *rest)
+    grad = seeded(*out.shape).bfloat16().to(out)
+    (both,) = torch.autograd.grad(
+        again, negated, torch.stack([grad, 2 * grad]), is_grads_batched=True
+    )
+    assert_close([again.detach(), *both], [out, gradient, 2 * gradient])

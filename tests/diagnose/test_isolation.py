@@ -89,3 +89,25 @@ def test_bad_arguments(run):
         run("", timeout=0)
     with pytest.raises(ValueError, match="`guard` is True"):
         run("", guard=True)
+
+
+@pytest.mark.parametrize("ending", ["", "raise RuntimeError('CUBLAS_STATUS_INTERNAL_ERROR')"])
+def test_a_fault_that_the_script_never_names_is_found_at_exit(run, ending):
+    poisoned = f"""
+import sys, unittest.mock
+torch = sys.modules["torch"] = unittest.mock.Mock()
+torch.cuda.synchronize.side_effect = RuntimeError("CUDA error: {ILLEGAL}")
+"""
+    assert str(run(poisoned + ending)) == f"CUDA fault: {ILLEGAL}"
+
+
+def test_the_script_runs_as_python_would_run_it(run, tmp_path):
+    (tmp_path / "strays.py").write_text("WHERE = 'beside the script'")
+    outcome = run("""
+import multiprocessing, strays
+def where(): return strays.WHERE
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        raise KeyError(pool.apply(where))
+""")
+    assert outcome.reason == "KeyError: 'beside the script'" and outcome.log.count("File ") == 1

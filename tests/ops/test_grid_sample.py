@@ -129,8 +129,8 @@ class Largest(TorchDispatchMode):
 
 def test_the_grids_gradient_does_no_work_of_the_images_size(target):
     """A trillion pixels, all the same one in memory: anything image-sized could not finish."""
-    image = torch.ones(1, 1, 1, 1, device=target.device).expand(1, 1, 2**20, 2**20)
-    grid = (torch.rand(1, 2, 2, 2, device=target.device) - 0.5).requires_grad_()
+    image = torch.ones(1, 1, 1, 1, device=target.device).expand(1, 1, 2**20 + 1, 2**20 + 1)
+    grid = (torch.randint(-32, 32, (1, 2, 2, 2), device=target.device) / 64).requires_grad_()
     with Largest() as largest:
         out = ours(target)(image, grid)
         out.sum().backward()

@@ -1,7 +1,6 @@
 """Guard pages: make every overrun of a CUDA tensor fault, at once and every time."""
 
 import os
-import runpy
 import shlex
 import shutil
 import subprocess
@@ -69,11 +68,3 @@ def build(folder: Path) -> Path:
 
 def _system_compiler() -> str:
     return next((name for name in ("cc", "gcc", "clang") if shutil.which(name)), "cc")
-
-
-def run_guarded(side: Side, script: str, *args: str) -> None:
-    """Run a script as `python script args` would, under guard pages."""
-    guard_pages(side)
-    sys.argv = [script, *args]
-    sys.path[0] = str(Path(script).resolve().parent)
-    runpy.run_path(script, run_name="__main__")

@@ -54,13 +54,18 @@ class Outcome:
         return f"{self.kind}: {self.reason}" if self.reason else str(self.kind)
 
 
-# The driver's words for errors that poison a context, and the libraries' words for meeting one.
-_FAULT = re.compile(
-    "an illegal memory access was encountered|an illegal instruction was encountered"
-    "|misaligned address|device-side assert triggered|unspecified launch failure"
-    "|operation not supported on global/shared address space|hardware stack error"
-    "|invalid program counter|CUDA_ERROR_(?:ILLEGAL_ADDRESS|LAUNCH_FAILED)|cudaErrorIllegalAddress"
-    r"|CU(?:BLAS|DNN)_STATUS_EXECUTION_FAILED\w*"
+# The driver's words for errors that poison a context, then the libraries' words for meeting one.
+_FAULTS = (
+    re.compile(
+        "an illegal memory access was encountered|an illegal instruction was encountered"
+        "|misaligned address|device-side assert triggered|unspecified launch failure"
+        "|operation not supported on global/shared address space|hardware stack error"
+        "|invalid program counter"
+    ),
+    re.compile(
+        "CUDA_ERROR_(?:ILLEGAL_ADDRESS|LAUNCH_FAILED)|cudaErrorIllegalAddress"
+        r"|CU(?:BLAS|DNN)_STATUS_EXECUTION_FAILED\w*"
+    ),
 )
 _UNAVAILABLE = re.compile(
     r"^(?:ModuleNotFoundError|ImportError|[\w.]*GuardUnavailable):|^inbounds guard pages:"
@@ -69,12 +74,6 @@ _UNAVAILABLE = re.compile(
 )
 # The first unindented line after a traceback's frames is the exception.
 _EXCEPTION = re.compile(r'^  File ".*\n(?:[ \t].*\n)*(\S.*)', re.MULTILINE)
-
-# The child may not have this package on its path, so it is told where the package is.
-_GUARDED = (
-    "import sys; sys.path[0] = sys.argv.pop(1); "
-    "from inbounds.diagnose.guard import run_guarded; run_guarded(*sys.argv[1:])"
-)
 
 
 def isolate(
@@ -106,10 +105,10 @@ def isolate(
         raise FileNotFoundError(f"`script` is {os.fspath(script)!r}, but there is no such file.")
     if timeout is not None and not timeout > 0:
         raise checks.ArgumentError(f"`timeout` is {timeout}. Pass a positive number of seconds.")
-    command = [sys.executable, "-u"]
     if guard is not None:
         checks.one_of("guard", guard, SIDES)
-        command += ["-c", _GUARDED, str(Path(__file__).parents[2]), guard]
+    # -P keeps this folder off the child's path. The child then puts the script's folder there.
+    command = [sys.executable, "-u", "-P", str(Path(__file__).with_name("child.py")), guard or ""]
     variables = {**os.environ, "PYTHON_COLORS": "0", **(env or {})}
 
     started = time.monotonic()
@@ -140,8 +139,8 @@ def classify(returncode: int, log: str) -> tuple[Kind, str]:
     # Indented lines quote source code, which may well mention a fault that did not happen.
     lines = [line for line in log.splitlines() if line and not line[0].isspace()]
     # A fault comes first: it often ends in an abort or in an unrelated exception.
-    for line in lines:
-        if fault := _FAULT.search(line):
+    for pattern in _FAULTS:
+        if fault := pattern.search("\n".join(lines)):
             return Kind.CUDA_FAULT, fault.group()
     if returncode < 0:
         names = {member.value: member.name for member in signal.Signals}

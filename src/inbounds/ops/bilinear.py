@@ -8,22 +8,26 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.launch import accumulator, power_of_two
+from inbounds.launch import accumulator, cdiv, floor, power_of_two
 from inbounds.scatter.samples import padded_index, write_sample
-
-FORWARD = (8, 1, 4)
-BACKWARD = (4, 4, 2)
 
 
 def tile(image: Tensor, channels: int, *, backward: bool) -> dict[str, int]:
     """A tile of BLOCK samples by WIDTH channels, in which a thread loads 16 bytes at a time.
 
-    Backward tiles have about one sample for each thread, because they do more work per sample.
+    The backward pass does more arithmetic for each sample, so while rows are short it puts fewer
+    threads on a row and more samples on a thread. The shapes were measured on an H100.
     """
-    lanes, vectors, warps = BACKWARD if backward else FORWARD
     per_thread = 16 // image.element_size()
+    loads = cdiv(channels, per_thread)
+    if not backward:
+        lanes, samples, warps = 32, 1, 8 if loads >= 8 else 4
+    elif loads <= 4:
+        lanes, samples, warps = 4, 4, 4 if loads <= 2 else 2
+    else:
+        lanes, samples, warps = (4, 2, 1) if loads <= 8 else (8, 1, 4)
     width = min(power_of_two(channels), lanes * per_thread)
-    block = min(32 * warps * vectors * min(per_thread, width) // width, 32 * warps)
+    block = min(32 * warps * samples * min(per_thread, width) // width, 32 * warps)
     return {
         "CHANNELS": channels, "WIDTH": width, "BLOCK": block, "FLOAT": accumulator(image.dtype),
         "warps": warps,
@@ -56,7 +60,7 @@ def locate(
     """The cell of pixel (x, y) displaced by (dx, dy). See `plain.linear_taps`."""
     live = real & (tl.abs(dx) < 2.0**30) & (tl.abs(dy) < 2.0**30)
     dx, dy = tl.where(live, dx, 0.0), tl.where(live, dy, 0.0)
-    left, top = tl.floor(dx), tl.floor(dy)
+    left, top = floor(dx), floor(dy)
     x, y = x.to(tl.int32) + left.to(tl.int32), y.to(tl.int32) + top.to(tl.int32)
     dx, dy = dx - left, dy - top
     live &= (x >= -1) & (x < width) & (y >= -1) & (y < height)

@@ -12,7 +12,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.checks import wide
 from inbounds.launch import cdiv, kernel, launch
 from inbounds.layout import unravel
 from inbounds.scatter.runs import (
@@ -24,9 +23,9 @@ from inbounds.scatter.runs import (
     store_run,
     thread_channels,
 )
-from inbounds.scatter.samples import DEAD, Samples, read_key
+from inbounds.scatter.samples import DEAD, Samples, read_key, zeroed_sums
 
-WARPS = 4
+WARPS = 2
 
 
 def add(samples: Samples, labels: Tensor, source: Tensor, out: Tensor) -> None:
@@ -41,7 +40,7 @@ def add(samples: Samples, labels: Tensor, source: Tensor, out: Tensor) -> None:
     vector, chunks, parts = spread(source, channels)
     side_by_side, slots = 32 * WARPS // chunks, cdiv(count, RUN.value)
     runs = samples.records.new_empty((slots, corners, channels))
-    sums = out.zero_() if out.dtype == wide(out.dtype) else torch.zeros_like(out, dtype=torch.float)
+    sums = zeroed_sums(out)
     tables = (order, begins, ends, samples.records, source, runs)
     constants = {"CORNERS": corners, "CHANNELS": channels, "VECTOR": vector, "CHUNKS": chunks}
     constants |= {"THREADS": 32 * WARPS, "warps": WARPS}

@@ -5,31 +5,23 @@ cell take turns, in sample order. In one turn and for one corner all addresses d
 separates each such step from the next, so every pixel receives its addends in one fixed order.
 """
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.checks import wide
 from inbounds.launch import cdiv, kernel, launch, power_of_two
 from inbounds.layout import element, is_planar, unravel
-from inbounds.scatter.samples import DEAD, Samples, corner_share, read_key, read_record
-
-# A program zeroes up to this many of its sums itself. They are then in the cache when it adds.
-OWN_ZEROS = 4096
+from inbounds.scatter.samples import DEAD, Samples, corner_share, read_key, read_record, zeroed_sums
 
 
 def add(samples: Samples, source: Tensor, out: Tensor) -> None:
     batch, groups, count = samples.keys.shape
     channels = out.shape[2] // groups
     width = min(power_of_two(channels), 8)
-    sums = out if out.dtype == wide(out.dtype) else torch.empty_like(out, dtype=torch.float32)
-    clears = out.shape[1] * width <= OWN_ZEROS and (out.shape[2] == 1 or is_planar(out))
-    if not clears:
-        sums.zero_()
+    sums = zeroed_sums(out)
     launch(
         add_in_rounds_kernel, batch * groups * cdiv(channels, width),
-        samples.keys, samples.records, source, sums, count, *samples.extent, int(clears),
+        samples.keys, samples.records, source, sums, count, *samples.extent,
         **samples.constants(out.shape[2]), SOURCE_PLANAR=is_planar(source),
         OUT_PLANAR=is_planar(sums), BLOCK=32, WIDTH=width, warps=1,
     )  # fmt: skip
@@ -60,7 +52,7 @@ def _corner_pixel(
 @kernel
 def add_in_rounds_kernel(
     keys: tl.tensor, records: tl.tensor, source: tl.tensor, out: tl.tensor,
-    count: tl.int32, depth: tl.int64, height: tl.int64, width: tl.int64, clears: tl.int32,
+    count: tl.int32, depth: tl.int64, height: tl.int64, width: tl.int64,
     AXES: tl.constexpr, FIELDS: tl.constexpr, WEIGHTED: tl.constexpr, REPEAT: tl.constexpr,
     GROUPS: tl.constexpr, CHANNELS: tl.constexpr, SOURCE_PLANAR: tl.constexpr,
     OUT_PLANAR: tl.constexpr, BLOCK: tl.constexpr, WIDTH: tl.constexpr,
@@ -72,13 +64,6 @@ def add_in_rounds_kernel(
     channel += group * CHANNELS
     rows, pixels = (count // REPEAT).to(tl.int64), depth * height * width
     lane = tl.arange(0, BLOCK)
-    if clears:
-        mine = out + (plane * CHANNELS + part * WIDTH) * pixels
-        span = (tl.minimum(CHANNELS - part * WIDTH, WIDTH) * pixels).to(tl.int32)
-        for cleared in range(0, span, 8 * BLOCK):
-            zeroed = cleared + tl.arange(0, 8 * BLOCK)
-            tl.store(mine + zeroed, 0.0, zeroed < span)
-        tl.debug_barrier()
 
     for first in range(0, count, BLOCK):
         sample = first + lane

@@ -18,10 +18,10 @@ from inbounds.launch import cdiv, power_of_two
 RUN = tl.constexpr(128)
 
 
-def spread(source: Tensor, channels: int, most_chunks: int = 8) -> tuple[int, int, int]:
+def spread(source: Tensor, channels: int) -> tuple[int, int, int]:
     """VECTOR, CHUNKS, and how many programs it takes to cover a pixel's channels."""
     vector = min(channels & -channels, 16 // source.element_size())
-    chunks = min(power_of_two(channels // vector), most_chunks)
+    chunks = min(power_of_two(channels // vector), 8)
     return vector, chunks, cdiv(channels, chunks * vector)
 
 

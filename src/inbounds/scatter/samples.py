@@ -70,6 +70,12 @@ class Samples:
         }  # fmt: skip
 
 
+def zeroed_sums(out: Tensor) -> Tensor:
+    """Zeros for float atomics to add into: `out` itself, unless that is too narrow for sums."""
+    dtype = wide(out.dtype)
+    return out.zero_() if out.dtype == dtype else torch.zeros_like(out, dtype=dtype)
+
+
 def _cells(size: tuple[int, ...]) -> int:
     return math.prod(length + 2 for length in size) if len(size) > 1 else size[0]
 

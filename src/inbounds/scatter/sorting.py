@@ -34,11 +34,8 @@ from inbounds.scatter.samples import (
 )
 
 LONGEST_SORT = 2**31 - 2**12  # positions in the sorted list are 32-bit
-WARPS = 2
-UNROLL = 2
 STRIP = 4
-MOST_CHUNKS = 8
-FILL = 2**17
+FULL_GPU = 2**17  # threads
 
 
 def add(samples: Samples, source: Tensor, out: Tensor) -> None:
@@ -65,10 +62,11 @@ def _add(samples: Samples, source: Tensor, out: Tensor) -> None:
     order, ranges = _index(samples)
 
     channels = out.shape[2] // groups
-    vector, chunks, parts = spread(source, channels, MOST_CHUNKS)
-    side_by_side = 32 * WARPS // chunks
+    vector, chunks, parts = spread(source, channels)
+    warps = 1 if chunks == 8 and not is_planar(out) else 2
+    side_by_side = 32 * warps // chunks
     constants = samples.constants(out.shape[2])
-    constants |= {"VECTOR": vector, "CHUNKS": chunks, "THREADS": 32 * WARPS, "warps": WARPS}
+    constants |= {"VECTOR": vector, "CHUNKS": chunks, "THREADS": 32 * warps, "warps": warps}
 
     slots = cdiv(total, RUN.value)
     runs = samples.records.new_empty((slots, 1 << samples.axes, channels))
@@ -81,12 +79,14 @@ def _add(samples: Samples, source: Tensor, out: Tensor) -> None:
     depth, height, width = samples.extent
     # A thread walks down a strip of pixels. The strip's height changes no sum, only how work is
     # shared, so it may depend on the batch: small problems get short strips to fill the GPU.
-    strip = min(STRIP, height if samples.axes else width, cdiv(out.numel() // vector, FILL))
+    strip = min(STRIP, height if samples.axes else width, cdiv(out.numel() // vector, FULL_GPU))
+    if samples.axes and samples.repeat == 1 and channels * source.element_size() <= 32:
+        strip = 1  # short rows share cache lines, which a long walk would lose before their reuse
     columns = depth * cdiv(height, strip) * width if samples.axes else cdiv(width, strip)
     launch(
         gather_sorted_kernel, planes * cdiv(columns, side_by_side) * parts,
         *tables, out, count, cells, depth, height, width, strip,
-        **constants, OUT_PLANAR=is_planar(out), UNROLL=UNROLL if samples.axes else 1,
+        **constants, OUT_PLANAR=is_planar(out), UNROLL=min(16 // vector, 4) if samples.axes else 1,
     )  # fmt: skip
 
 

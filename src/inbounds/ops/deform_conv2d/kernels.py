@@ -43,22 +43,15 @@ class _Pass:
         self.arguments = (planes, offset, mask, height, width, offset.shape[3], pixels)
         geometry = tuple(value for pair in (kernel_size, *window) for value in pair)
         self.constants: dict[str, Any] = {"WINDOW": geometry, "GROUPS": self.groups}
-        self.planes, self.pixels = planes, pixels
+        self.planes = planes
 
-    def sample(self) -> None:
-        """Fill the columns."""
-        tile = bilinear.tile(self.planes, self.planes.shape[2], backward=False)
-        blocks = cdiv(self.pixels, tile["BLOCK"]) * cdiv(tile["CHANNELS"], tile["WIDTH"])
-        self._launch(deform_conv2d_forward_kernel, blocks, tile)
-
-    def differentiate(self, *outputs: Tensor | None) -> None:
-        """From the columns' gradient, which they must hold, to the backward kernel's outputs."""
-        tile = bilinear.tile(self.planes, self.planes.shape[2], backward=True)
-        self._launch(deform_conv2d_backward_kernel, cdiv(self.count, tile["BLOCK"]), tile, *outputs)
-
-    def _launch(self, function: Any, blocks: int, tile: Any, *outputs: Tensor | None) -> None:
-        arguments = (*outputs, self.columns, *self.arguments)
-        launch(function, len(self.planes) * blocks, *arguments, **self.constants, **tile)
+    def run(self, function: Any, *outputs: Tensor | None) -> None:
+        """Launch the forward kernel, which has no outputs but the columns, or the backward one."""
+        tile = bilinear.tile(self.planes, self.planes.shape[2], backward=bool(outputs))
+        programs = len(self.planes) * cdiv(self.count, tile["BLOCK"])
+        launch(
+            function, programs, *outputs, self.columns, *self.arguments, **self.constants, **tile
+        )
 
 
 def _passes(
@@ -85,7 +78,7 @@ def forward(
 ) -> None:  # fmt: skip
     products = products_for(weight, input.shape[1])
     for part in _passes(products.copies, input, offset, weight, mask, window, sorts=False):
-        part.sample()
+        part.run(deform_conv2d_forward_kernel)
         target = as_positions(out[part.images])
         layout.copy(products.output(part.columns, bias).view(target.shape), target)
 
@@ -107,7 +100,7 @@ def backward(
         upstream = to_rows(as_positions(grad[part.images]))
         batch, upstream = len(upstream), upstream.flatten(0, 1)
         if grad_weight is not None:
-            part.sample()
+            part.run(deform_conv2d_forward_kernel)
             share = products.weight_gradient(upstream, part.columns)
             total = share if total is None else total.add_(share)
         if not through_columns:
@@ -117,7 +110,8 @@ def backward(
         if grad_input is not None:
             size = tuple(input.shape[2:])
             samples = Samples.empty(input, batch, part.groups, part.count, size, weighted=True)
-        part.differentiate(
+        part.run(
+            deform_conv2d_backward_kernel,
             *(None if g is None else g[part.images] for g in (grad_offset, grad_mask)),
             *((None, None) if samples is None else (samples.keys, samples.records)),
         )
@@ -129,26 +123,37 @@ def backward(
 
 
 @triton.jit
-def _tap(
-    offset: tl.tensor, mask: tl.tensor, plane: tl.tensor, tap: tl.tensor, place: tl.tuple,
-    height: tl.tensor, width: tl.tensor, pixels: tl.tensor, WINDOW: tl.constexpr,
+def _samples(
+    columns: tl.tensor, planes: tl.tensor, offset: tl.tensor, mask: tl.tensor,
+    height: tl.tensor, width: tl.tensor, out_width: tl.tensor, pixels: tl.tensor,
+    WINDOW: tl.constexpr, GROUPS: tl.constexpr, CHANNELS: tl.constexpr, BLOCK: tl.constexpr,
     FLOAT: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
-    """A tap's cell and weight, and where its y offset and its mask are, for `output_pixels`.
+    """This program's block of a plane's samples, which run over (output pixel, tap).
 
     WINDOW holds (height, width) pairs: the kernel's size, then stride, padding and dilation.
     """
-    pixel, x, y, _ = place
-    real, channel = pixel < pixels, (plane * (WINDOW[0] * WINDOW[1]) + tap) * pixels
-    in_offset, in_mask = 2 * channel + pixel, channel + pixel
+    TAPS: tl.constexpr = WINDOW[0] * WINDOW[1]
+    count = pixels * TAPS
+    rest, group = unravel(tl.program_id(0), GROUPS)
+    image, block = unravel(rest, tl.cdiv(count, BLOCK))
+    plane = image * GROUPS + group
+    pixel, column, row, tap = output_pixels(block, out_width, TAPS, BLOCK)
+    sample, real = block * BLOCK + tl.arange(0, BLOCK), pixel < pixels
+
+    in_mask = (plane * TAPS + tap) * pixels + pixel
+    in_offset = 2 * in_mask - pixel
     dy = tl.load(offset + in_offset, real, other=0.0).to(FLOAT)
-    dx = tl.load(offset + pixels + in_offset, real, other=0.0).to(FLOAT)
-    weight = tl.full(dx.shape, 1.0, FLOAT)
+    dx = tl.load(offset + in_offset + pixels, real, other=0.0).to(FLOAT)
+    weight = tl.full((BLOCK,), 1.0, FLOAT)
     if mask is not None:
         weight = tl.load(mask + in_mask, real, other=0.0).to(FLOAT)
-    y = y * WINDOW[2] - WINDOW[4] + tap // WINDOW[1] * WINDOW[6]
-    x = x * WINDOW[3] - WINDOW[5] + tap % WINDOW[1] * WINDOW[7]
-    return locate(x, y, dx, dy, real, height, width, False), weight, in_offset, in_mask
+    y = row * WINDOW[2] - WINDOW[4] + tap // WINDOW[1] * WINDOW[6]
+    x = column * WINDOW[3] - WINDOW[5] + tap % WINDOW[1] * WINDOW[7]
+    cell = locate(x, y, dx, dy, real, height, width, False)
+    rows = columns + ((image * count + sample) * GROUPS + group) * CHANNELS
+    source = planes + plane * height * width * CHANNELS
+    return source, rows, cell, weight, real, (plane * count + sample, in_offset, in_mask)
 
 
 @kernel
@@ -158,23 +163,16 @@ def deform_conv2d_forward_kernel(
     WINDOW: tl.constexpr, GROUPS: tl.constexpr, CHANNELS: tl.constexpr, WIDTH: tl.constexpr,
     BLOCK: tl.constexpr, FLOAT: tl.constexpr,
 ) -> None:  # fmt: skip
-    """A block runs over the output pixels of one offset group."""
-    TAPS: tl.constexpr = WINDOW[0] * WINDOW[1]
-    rest, part = unravel(tl.program_id(0), (CHANNELS + WIDTH - 1) // WIDTH)
-    rest, group = unravel(rest, GROUPS)
-    image, block = unravel(rest, tl.cdiv(pixels, BLOCK))
-    plane, place = image * GROUPS + group, output_pixels(block, out_width, 1, BLOCK)
-    source = planes + plane * height * width * CHANNELS
-    channel = part.to(tl.int32) * WIDTH + tl.arange(0, WIDTH)
-    rows = columns + ((image * pixels + place[0]) * TAPS * GROUPS + group) * CHANNELS
-    inside = (place[0] < pixels)[:, None] & (channel < CHANNELS)[None, :]
-    for tap in range(TAPS):
-        cell, weight, _, _ = _tap(
-            offset, mask, plane, tap, place, height, width, pixels, WINDOW, FLOAT
-        )
+    source, rows, cell, weight, real, _ = _samples(
+        columns, planes, offset, mask, height, width, out_width, pixels,
+        WINDOW, GROUPS, CHANNELS, BLOCK, FLOAT,
+    )  # fmt: skip
+    for first in range(0, CHANNELS, WIDTH):
+        channel = first + tl.arange(0, WIDTH)
         value = tl.zeros((BLOCK, WIDTH), FLOAT)
         value = add_samples(value, source, cell, weight, channel, height, width, CHANNELS, CHANNELS)
-        tl.store(rows[:, None] + (tap * GROUPS * CHANNELS + channel)[None, :], value, inside)
+        inside = real[:, None] & (channel < CHANNELS)[None, :]
+        tl.store(rows[:, None] + channel[None, :], value, inside)
 
 
 @kernel
@@ -185,24 +183,18 @@ def deform_conv2d_backward_kernel(
     WINDOW: tl.constexpr, GROUPS: tl.constexpr, CHANNELS: tl.constexpr, WIDTH: tl.constexpr,
     BLOCK: tl.constexpr, FLOAT: tl.constexpr,
 ) -> None:  # fmt: skip
-    """A block runs over (output pixel, tap) of one offset group. None outputs are skipped."""
-    TAPS: tl.constexpr = WINDOW[0] * WINDOW[1]
-    count = pixels * TAPS
-    rest, group = unravel(tl.program_id(0), GROUPS)
-    image, block = unravel(rest, tl.cdiv(count, BLOCK))
-    plane, place = image * GROUPS + group, output_pixels(block, out_width, TAPS, BLOCK)
-    sample, real = block * BLOCK + tl.arange(0, BLOCK), place[0] < pixels
-    cell, weight, in_offset, in_mask = _tap(
-        offset, mask, plane, place[3], place, height, width, pixels, WINDOW, FLOAT
-    )
+    """`columns` holds their gradient. Writes each of the first four arguments that is not None."""
+    source, rows, cell, weight, real, places = _samples(
+        columns, planes, offset, mask, height, width, out_width, pixels,
+        WINDOW, GROUPS, CHANNELS, BLOCK, FLOAT,
+    )  # fmt: skip
+    index, in_offset, in_mask = places
     if keys is not None:
-        write_cell(keys, records, plane * count + sample, real, cell, weight, height, width)
+        write_cell(keys, records, index, real, cell, weight, height, width)
     if grad_offset is not None or grad_mask is not None:
         by_x, by_y, by_weight = sample_gradients(
-            columns + ((image * count + sample) * GROUPS + group) * CHANNELS,
-            planes + plane * height * width * CHANNELS,
-            cell, weight, height, width, CHANNELS, CHANNELS, WIDTH,
-        )  # fmt: skip
+            rows, source, cell, weight, height, width, CHANNELS, CHANNELS, WIDTH
+        )
         if grad_offset is not None:
             tl.store(grad_offset + in_offset, by_y, real)
             tl.store(grad_offset + in_offset + pixels, by_x, real)

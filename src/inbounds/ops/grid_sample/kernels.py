@@ -14,15 +14,13 @@ from inbounds.ops.grid_sample.taps import axis_taps
 from inbounds.scatter.add import scatter_add
 from inbounds.scatter.samples import Samples, padded_index, write_sample
 
-BLOCK = 128
-WARPS = 4
 LOADS_IN_FLIGHT = 32
 
 
 def forward(out: Tensor, input: Tensor, grid: Tensor, *options: Any) -> None:
     arguments, constants = _describe(input, grid, *options)
     batch, channels, count = *input.shape[:2], math.prod(grid.shape[1:-1])
-    programs = batch * cdiv(channels, constants["WIDTH"]) * cdiv(count, BLOCK)
+    programs = batch * cdiv(channels, constants["WIDTH"]) * cdiv(count, constants["BLOCK"])
     launch(grid_sample_forward_kernel, programs, out, *arguments, **constants)
 
 
@@ -50,7 +48,7 @@ def backward(
     source = as_positions(grad)
     arguments, constants = _describe(input, grid, *options)
     launch(
-        grid_sample_backward_kernel, batch * cdiv(count, BLOCK), grad_grid,
+        grid_sample_backward_kernel, batch * cdiv(count, constants["BLOCK"]), grad_grid,
         samples and samples.keys, samples and samples.records, source, *source.stride(),
         *arguments, **constants,
     )  # fmt: skip
@@ -69,15 +67,16 @@ def _describe(
     reach = sum(length * stride for length, stride in zip(size, strides, strict=True))
     narrow = max(reach, 16 * max(size), math.prod(length + 2 for length in size)) < 2**31
     corners = {"nearest": 1, "bilinear": 2, "bicubic": 4}[mode] ** axes
+    width = min(channels, 8, LOADS_IN_FLIGHT // corners)
+    warps = 8 if channels > 8 else 4
     arguments = (
-        input, *input.stride()[:2], *strides, *size,
+        input, *input.stride()[:2], *strides, channels, *size,
         points, *points.stride(), points.shape[1],
     )  # fmt: skip
     return arguments, {
         "AXES": axes, "MODE": mode, "PADDING": padding_mode, "ALIGN": align_corners,
         "FLOAT": accumulator(input.dtype), "INDEX": tl.int32 if narrow else tl.int64,
-        "CHANNELS": channels, "WIDTH": min(channels, 8, LOADS_IN_FLIGHT // corners),
-        "BLOCK": BLOCK, "warps": WARPS,
+        "ONE_PART": channels == width, "WIDTH": width, "BLOCK": 32 * warps, "warps": warps,
     }  # fmt: skip
 
 
@@ -119,14 +118,16 @@ def _corner(taps: tl.tuple, strides: tl.tuple, CORNER: tl.constexpr, BY: tl.cons
 def grid_sample_forward_kernel(
     out: tl.tensor, input: tl.tensor, input_n: tl.int64, input_c: tl.int64,
     input_z: tl.int64, input_y: tl.int64, input_x: tl.int64,
-    depth: tl.int64, height: tl.int64, width: tl.int64,
+    channels: tl.int32, depth: tl.int64, height: tl.int64, width: tl.int64,
     grid: tl.tensor, grid_n: tl.int64, grid_sample: tl.int64, grid_axis: tl.int64, count: tl.int64,
     AXES: tl.constexpr, MODE: tl.constexpr, PADDING: tl.constexpr, ALIGN: tl.constexpr,
-    FLOAT: tl.constexpr, INDEX: tl.constexpr, CHANNELS: tl.constexpr, WIDTH: tl.constexpr,
+    FLOAT: tl.constexpr, INDEX: tl.constexpr, ONE_PART: tl.constexpr, WIDTH: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
+    if ONE_PART:  # then the compiler knows the count, and drops the masks along the channels
+        channels = WIDTH
     rest, block = unravel(tl.program_id(0), tl.cdiv(count, BLOCK))
-    image, part = unravel(rest, (CHANNELS + WIDTH - 1) // WIDTH)
+    image, part = unravel(rest, tl.cdiv(channels, WIDTH))
     sample = block * BLOCK + tl.arange(0, BLOCK)
     real = sample < count
     taps = _taps(
@@ -137,7 +138,7 @@ def grid_sample_forward_kernel(
     # All loads come before the first store, so that they are in flight together.
     totals: tl.tuple = ()
     for c in tl.static_range(WIDTH):
-        plane = input + image * input_n + tl.minimum(part * WIDTH + c, CHANNELS - 1) * input_c
+        plane = input + image * input_n + tl.minimum(part * WIDTH + c, channels - 1) * input_c
         total = tl.zeros((BLOCK,), FLOAT)
         for corner in tl.static_range(len(taps[0][0]) ** AXES):
             offset, inside, weight = _corner(taps, (input_x, input_y, input_z), corner, -1)
@@ -145,8 +146,8 @@ def grid_sample_forward_kernel(
         totals += (total,)
     for c in tl.static_range(WIDTH):
         channel = part * WIDTH + c
-        to = (image * CHANNELS + channel) * count + sample
-        tl.store(out + to, totals[c], real & (channel < CHANNELS))
+        to = (image * channels + channel) * count + sample
+        tl.store(out + to, totals[c], real & (channel < channels))
 
 
 @kernel
@@ -155,13 +156,15 @@ def grid_sample_backward_kernel(
     grad: tl.tensor, grad_n: tl.int64, grad_sample: tl.int64, grad_c: tl.int64,
     input: tl.tensor, input_n: tl.int64, input_c: tl.int64,
     input_z: tl.int64, input_y: tl.int64, input_x: tl.int64,
-    depth: tl.int64, height: tl.int64, width: tl.int64,
+    channels: tl.int32, depth: tl.int64, height: tl.int64, width: tl.int64,
     grid: tl.tensor, grid_n: tl.int64, grid_sample: tl.int64, grid_axis: tl.int64, count: tl.int64,
     AXES: tl.constexpr, MODE: tl.constexpr, PADDING: tl.constexpr, ALIGN: tl.constexpr,
-    FLOAT: tl.constexpr, INDEX: tl.constexpr, CHANNELS: tl.constexpr, WIDTH: tl.constexpr,
+    FLOAT: tl.constexpr, INDEX: tl.constexpr, ONE_PART: tl.constexpr, WIDTH: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """Writes the grid's gradient and the samples for the scatter, each unless it is None."""
+    if ONE_PART:
+        channels = WIDTH
     image, block = unravel(tl.program_id(0), tl.cdiv(count, BLOCK))
     sample = block * BLOCK + tl.arange(0, BLOCK)
     index, real = image * count + sample, sample < count
@@ -177,9 +180,9 @@ def grid_sample_backward_kernel(
         upstream = grad + image * grad_n + sample * grad_sample
         # For each corner, its channels' dot product with the upstream gradient.
         dots = (tl.zeros((BLOCK,), FLOAT),) * CORNERS
-        for first in range(0, CHANNELS, WIDTH):
+        for first in range(0, channels, WIDTH):
             for c in tl.static_range(WIDTH):
-                exists = first + c < CHANNELS
+                exists = first + c < channels
                 plane = input + image * input_n + (first + c) * input_c
                 seed = tl.load(upstream + (first + c) * grad_c, real & exists, other=0.0).to(FLOAT)
                 updated: tl.tuple = ()

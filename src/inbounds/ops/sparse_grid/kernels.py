@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.launch import cdiv, dense, kernel, launch, power_of_two
+from inbounds.launch import cdiv, dense, floor, kernel, launch, power_of_two
 from inbounds.ops.sparse_grid import blocks, reference
 from inbounds.scatter.add import scatter_add
 from inbounds.scatter.samples import DEAD, Samples, write_sample
@@ -18,8 +18,6 @@ CENTRE = tl.constexpr(2 ** (blocks.BITS - 1))
 REACH = tl.constexpr(blocks.REACH)
 FARTHEST = tl.constexpr(reference.FARTHEST)
 TILE = 256
-BACKWARD_TILE = 1024
-BACKWARD_WARPS = 4
 
 
 def locate(rows: Tensor, points: Tensor, codes: Tensor, neighbours: Tensor, grid_dim: int) -> None:
@@ -54,11 +52,11 @@ def backward(
         samples = Samples.empty(table, 1, 1, rows.numel(), size, weighted=True, repeat=corners)
         narrow = (corners + 1) * len(table) < 2**31
         labels = points.new_empty(len(points), dtype=torch.int32 if narrow else torch.int64)
-    block = BACKWARD_TILE // constants["WIDTH"]
+    block = min(2 * TILE // constants["WIDTH"], 64)
     launch(
         sparse_grid_backward_kernel, cdiv(rows.numel(), block), grad_points,
         samples and samples.keys, samples and samples.records, labels, grad, *arguments,
-        **constants, BLOCK=block, warps=BACKWARD_WARPS,
+        **constants, BLOCK=block, warps=1,
     )  # fmt: skip
     if samples is not None and grad_table is not None:
         scatter_add(samples, grad.unsqueeze(0), grad_table.unsqueeze(0), labels)
@@ -91,7 +89,7 @@ def sparse_grid_locate_kernel(
     for axis in tl.static_range(2, -1, -1):
         position = tl.load(points + point * 3 + axis, real, other=0.0)
         near = tl.abs(position) < FARTHEST
-        whole = tl.floor(tl.where(near, position, 0.0)).to(tl.int32)
+        whole = floor(tl.where(near, position, 0.0)).to(tl.int32)
         cell = (whole % DIM + DIM) % DIM  # Triton's % keeps the sign of a negative
         block = (whole - cell) // DIM
         found &= near & (tl.abs(block) <= REACH)
@@ -120,7 +118,7 @@ def sparse_grid_locate_kernel(
 @triton.jit
 def _blend(position: tl.tensor, SMOOTH: tl.constexpr) -> tl.tuple:
     """The upper corner's weight along one axis, and its derivative."""
-    t = tl.where(tl.abs(position) < FARTHEST, position - tl.floor(position), 0.0)
+    t = tl.where(tl.abs(position) < FARTHEST, position - floor(position), 0.0)
     if SMOOTH:
         weight, slope = t * t * (3 - 2 * t), 6 * t * (1 - t)
     else:
@@ -172,7 +170,7 @@ def sparse_grid_backward_kernel(
     colour = tl.zeros((BLOCK,), tl.int32)
     for axis in tl.static_range(3):
         position = tl.load(points + point * 3 + axis, real, other=0.0)
-        whole = tl.floor(position)
+        whole = floor(position)
         colour += (whole != 2 * tl.floor(whole * 0.5)).to(tl.int32) << axis
         weight, slope = _blend(position, SMOOTH)
         is_upper = (corner >> axis & 1) == 1

@@ -66,7 +66,7 @@ def assert_close(results, expected, dtype=None, roundings=1):
     """Elementwise, at the precision of `dtype` or else of each result."""
     for index, (got, want) in enumerate(zip(results, expected, strict=True)):
         tolerance = roundings * TOLERANCE[dtype or got.dtype]
-        want = want.to(got.device, torch.float64)
+        want = want.detach().to(got.device, torch.float64)
         typical = float(want[want != 0].square().mean().sqrt().nan_to_num(1.0))
         torch.testing.assert_close(
             got.double(), want, rtol=tolerance, atol=tolerance * typical,

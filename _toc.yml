@@ -1,0 +1,28 @@
+format: jb-book
+root: book/index
+parts:
+  - caption: Start
+    chapters:
+      - file: book/symptoms
+      - file: book/method
+  - caption: Investigations
+    numbered: 1
+    chapters:
+      - file: chapters/01_deform_conv2d
+        title: DeformConv2d
+      - file: chapters/02_dcnv4
+        title: DCNv4
+      - file: chapters/03_sparse_grid
+        title: torch-ash
+      - file: chapters/04_grid_sample
+        title: grid_sample
+  - caption: The inbounds package
+    chapters:
+      - file: book/operators
+      - file: book/differences
+      - file: book/diagnose
+      - file: book/scatter
+      - file: book/speed
+  - caption: The project
+    chapters:
+      - file: book/building

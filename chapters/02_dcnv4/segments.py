@@ -1,0 +1,11 @@
+"""Print the size of the segment that PyTorch's allocator requests for a tensor of each size."""
+
+import sys
+
+import torch
+
+for size in map(int, sys.argv[1:]):
+    tensor = torch.empty(size, dtype=torch.uint8, device="cuda")
+    print("segment", torch.cuda.memory_reserved())
+    del tensor
+    torch.cuda.empty_cache()

@@ -12,6 +12,7 @@ from inbounds.ops.sparse_grid.module import (
     SparseDenseGrid,
     UnBoundedSparseDenseGrid,
 )
+from inbounds.patching.switch import Patch, patch
 
 __all__ = [
     "ArgumentError",
@@ -19,10 +20,12 @@ __all__ = [
     "DCNv4",
     "DCNv4Function",
     "DeformConv2d",
+    "Patch",
     "SparseDenseGrid",
     "UnBoundedSparseDenseGrid",
     "dcnv4",
     "deform_conv2d",
     "diagnose",
     "grid_sample",
+    "patch",
 ]

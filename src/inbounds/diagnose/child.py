@@ -6,6 +6,7 @@ does not use torch does not pay for it.
 
 import atexit
 import os
+import runpy
 import sys
 import types
 from pathlib import Path
@@ -23,22 +24,40 @@ def report_pending_fault() -> None:
         os._exit(1)
 
 
-def main(side: str, script: str, *args: str) -> None:
+def execute(*command: str) -> None:
+    """Run `script args` or `-m module args` in this process, as Python would."""
+    if command[0] == "-m":
+        sys.argv = list(command[1:])
+        sys.path.insert(0, os.getcwd())
+        runpy.run_module(command[1], run_name="__main__", alter_sys=True)
+        return
+    script = command[0]
+    sys.argv = list(command)
+    sys.path.insert(0, str(Path(script).resolve().parent))
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    module.__file__ = script
+    exec(compile(Path(script).read_bytes(), script, "exec"), vars(module))
+
+
+def show(error: BaseException) -> None:
+    """Print what `execute` raised, without its frame and its caller's."""
+    frames = error.__traceback__
+    for _ in range(2):
+        frames = frames and frames.tb_next
+    sys.excepthook(type(error), error.with_traceback(frames), frames)
+
+
+def main(side: str, *command: str) -> None:
     atexit.register(report_pending_fault)
     if side:
         sys.path.append(str(Path(__file__).parents[2]))
         from inbounds.diagnose.guard import guard_pages
 
         guard_pages(side)  # type: ignore[arg-type]
-    sys.argv = [script, *args]
-    sys.path.insert(0, str(Path(script).resolve().parent))
-    module = sys.modules["__main__"] = types.ModuleType("__main__")
-    module.__file__ = script
     try:
-        exec(compile(Path(script).read_bytes(), script, "exec"), vars(module))
+        execute(*command)
     except Exception as error:
-        frames = error.__traceback__.tb_next if error.__traceback__ else None  # all but this one
-        sys.excepthook(type(error), error.with_traceback(frames), frames)
+        show(error)
         sys.exit(1)
 
 

@@ -17,7 +17,11 @@
 #define FENCE ((size_t)256 << 20)
 #define ALIGNMENT 16 /* kernels load up to 16 bytes at once */
 #define SPARES 256   /* mapping is slow, so this many freed mappings are kept for reuse */
+#define OPENINGS 1024 /* fences that can be open at once */
+#define DEVICES 64
+#define MARK 0xA5
 #define OUT_OF_MEMORY 2
+#define READ_WRITE 3
 
 typedef uint64_t address;
 typedef struct { int type, id; } location;
@@ -39,10 +43,18 @@ static int (*cuMemRelease)(uint64_t);
 static int (*cuMemMap)(address, size_t, size_t, uint64_t, uint64_t);
 static int (*cuMemUnmap)(address, size_t);
 static int (*cuMemSetAccess)(address, size_t, const access_rights *, size_t);
+static int (*cuMemsetD8_v2)(address, unsigned char, size_t);
+static int (*cuMemcpyDtoH_v2)(void *, address, size_t);
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static mapping spares[SPARES]; /* oldest first */
 static size_t spare_count, page, live_count, live_bytes;
+static address openings[OPENINGS];
+static size_t opening_count;
+
+/* The detectors set these two. */
+int mark_slack;
+void (*on_allocate)(void *pointer, size_t size, int device);
 
 /* PyTorch takes whatever pointer it is given, and a null one would look like the user's fault. */
 static void give_up(const char *what, int status) {
@@ -66,20 +78,28 @@ static void open_driver(int device) {
     LOAD(cuCtxSynchronize); LOAD(cuMemGetAllocationGranularity); LOAD(cuMemAddressReserve);
     LOAD(cuMemAddressFree); LOAD(cuMemCreate); LOAD(cuMemRelease); LOAD(cuMemMap);
     LOAD(cuMemUnmap); LOAD(cuMemSetAccess); LOAD(cuGetErrorString);
+    LOAD(cuMemsetD8_v2); LOAD(cuMemcpyDtoH_v2);
     properties memory = memory_on(device);
     TRY(cuInit(0));
     TRY(cuMemGetAllocationGranularity(&page, &memory, 0));
 }
 
-/* Wait for the device. A thread with no context keeps this one, as after a cudaMalloc. Failures are
- * ignored: they follow a fault or the driver's shutdown, and PyTorch reports a fault itself. */
-static void synchronize(int device) {
+/* Make the device's context current, and return the one to go back to. Failures are ignored: they
+ * follow a fault or the driver's shutdown, and PyTorch reports a fault itself. */
+static void *enter(int device) {
     void *previous = NULL, *context = NULL;
-    if (cuCtxGetCurrent(&previous) || cuDevicePrimaryCtxRetain(&context, device)) return;
-    cuCtxSetCurrent(context);
+    if (!cuCtxGetCurrent(&previous) && !cuDevicePrimaryCtxRetain(&context, device))
+        cuCtxSetCurrent(context);
+    return previous;
+}
+
+/* Wait for the device, and go back. A thread with no context keeps this one, as after cudaMalloc. */
+static void leave(void *previous) {
     cuCtxSynchronize();
     if (previous) cuCtxSetCurrent(previous);
 }
+
+static void synchronize(int device) { leave(enter(device)); }
 
 static mapping take_spare(size_t index) {
     mapping taken = spares[index];
@@ -113,12 +133,64 @@ static address map(size_t size, int device) {
     if (status) give_up("cuMemCreate failed", status);
 
     address reserved;
-    access_rights read_write = {{1, device}, 3};
+    access_rights read_write = {{1, device}, READ_WRITE};
     TRY(cuMemAddressReserve(&reserved, size + 2 * FENCE, page, 0, 0));
     TRY(cuMemMap(reserved + FENCE, size, 0, handle, 0));
     TRY(cuMemSetAccess(reserved + FENCE, size, &read_write, 1));
     TRY(cuMemRelease(handle)); /* the mapping keeps the memory alive */
     return reserved + FENCE;
+}
+
+static address fence_of(void *pointer, size_t size, int after) {
+    address start = (address)pointer / page * page;
+    return after ? start + round_up(size, page) : start - FENCE;
+}
+
+static void close_fence(address fence) {
+    for (size_t i = opening_count; i--;)
+        if (openings[i] == fence) cuMemUnmap(fence, FENCE), openings[i] = openings[--opening_count];
+}
+
+/* Put zeros behind one side of a tensor: `rights` is 1 to allow reads, 3 to allow writes too, and 0
+ * to close the fence again. All open fences of a device share their memory. Returns 0 if the fence
+ * could not be opened, as for memory from another allocator. */
+int open_fence(void *pointer, size_t size, int device, int after, int rights) {
+    static uint64_t zeros[DEVICES];
+    if (!page || device >= DEVICES) return 0;
+    address fence = fence_of(pointer, size, after);
+    properties memory = memory_on(device);
+    access_rights access = {{1, device}, READ_WRITE};
+    pthread_mutex_lock(&lock);
+    void *previous = enter(device);
+    close_fence(fence);
+    if (!zeros[device]) TRY(cuMemCreate(zeros + device, FENCE, &memory, 0));
+    int opened = rights && opening_count < OPENINGS && !cuMemMap(fence, FENCE, 0, zeros[device], 0);
+    if (opened) {
+        openings[opening_count++] = fence;
+        TRY(cuMemSetAccess(fence, FENCE, &access, 1));
+        TRY(cuMemsetD8_v2(fence, 0, FENCE));
+        TRY(cuCtxSynchronize());
+        access.flags = rights;
+        TRY(cuMemSetAccess(fence, FENCE, &access, 1));
+    }
+    leave(previous);
+    pthread_mutex_unlock(&lock);
+    return opened;
+}
+
+/* Alignment leaves a few bytes between a tensor and its fence. They hold MARK, so a write shows.
+ * Returns how far past the end something has written since the last call, and marks them again. */
+size_t renew_slack(void *pointer, size_t size, int device) {
+    unsigned char seen[ALIGNMENT];
+    address end = (address)pointer + size;
+    size_t slack = round_up(size, ALIGNMENT) - size, reach = 0;
+    if (!mark_slack || !slack || !page || (end + slack) % page) return 0;
+    void *previous = enter(device);
+    if (!cuMemcpyDtoH_v2(seen, end, slack))
+        for (size_t i = 0; i < slack; i++) reach = seen[i] == MARK ? reach : i + 1;
+    if (reach) cuMemsetD8_v2(end, MARK, slack);
+    leave(previous);
+    return reach;
 }
 
 static void *allocate(size_t size, int device, int at_end) {
@@ -129,7 +201,10 @@ static void *allocate(size_t size, int device, int at_end) {
     address start = map(pages, device);
     live_count++, live_bytes += pages;
     pthread_mutex_unlock(&lock);
-    return (void *)(at_end ? start + pages - round_up(size, ALIGNMENT) : start);
+    void *pointer = (void *)(at_end ? start + pages - round_up(size, ALIGNMENT) : start);
+    renew_slack(pointer, size, device);
+    if (on_allocate) on_allocate(pointer, size, device);
+    return pointer;
 }
 
 void *allocate_guarded_after(size_t size, int device, void *stream) { return allocate(size, device, 1); }
@@ -140,6 +215,7 @@ void release_guarded(void *pointer, size_t size, int device, void *stream) {
     if (!pointer) return;
     synchronize(device); /* any stream may still be using it */
     pthread_mutex_lock(&lock);
+    close_fence(fence_of(pointer, size, 0)), close_fence(fence_of(pointer, size, 1));
     if (spare_count == SPARES) unmap(take_spare(0));
     spares[spare_count++] = (mapping){(address)pointer / page * page, round_up(size, page), device};
     live_count--, live_bytes -= round_up(size, page);

@@ -1,5 +1,6 @@
 """Guard pages: make every overrun of a CUDA tensor fault, at once and every time."""
 
+import ctypes
 import os
 import shlex
 import shutil
@@ -12,9 +13,10 @@ from typing import Literal
 import torch
 
 from inbounds import checks
+from inbounds.diagnose import gpu
 
 Side = Literal["after", "before"]
-SIDES = ("after", "before")
+SIDES: tuple[Side, ...] = ("after", "before")
 
 
 class GuardUnavailable(RuntimeError):
@@ -33,8 +35,13 @@ def guard_pages(side: Side = "after") -> None:
     Raises:
         GuardUnavailable: without a CUDA GPU or a C compiler, or if CUDA is already in use.
     """
+    install(side)
+
+
+def install(side: Side) -> ctypes.CDLL:
+    """Turn guard pages on, and return the allocator's library."""
     checks.one_of("side", side, SIDES)
-    if torch.version.cuda is None or sys.platform != "linux" or not torch.cuda.device_count():
+    if sys.platform != "linux" or not gpu.present():
         raise GuardUnavailable("Guard pages need Linux and a CUDA GPU, and none was found.")
     if torch.cuda.is_initialized():
         raise GuardUnavailable(
@@ -42,11 +49,9 @@ def guard_pages(side: Side = "after") -> None:
             "first, or run the script through isolate(script, guard='after')."
         )
     with tempfile.TemporaryDirectory() as folder:  # once loaded, the file is not needed
-        library = build(Path(folder))
-        allocator = torch.cuda.CUDAPluggableAllocator(
-            str(library), f"allocate_guarded_{side}", "release_guarded"
-        )
-    torch.cuda.change_current_allocator(allocator)
+        library = str(build(Path(folder)))
+        gpu.use_allocator(library, f"allocate_guarded_{side}", "release_guarded")
+        return ctypes.CDLL(library)
 
 
 def build(folder: Path) -> Path:

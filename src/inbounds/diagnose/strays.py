@@ -4,14 +4,14 @@ import dataclasses
 import html
 import textwrap
 from collections import deque
-from collections.abc import Iterator, Mapping
-from types import SimpleNamespace
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
 
+from inbounds.diagnose.walk import contents, members
+
 MOVE, SAVE, TRAIN = ".to()", "state_dict()", "the optimizer"
-_BOOKKEEPING = frozenset(vars(nn.Module()))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -147,40 +147,10 @@ def _places(model: nn.Module) -> Iterator[_Place]:
             entered[id(value)] = value
             if isinstance(value, nn.Module):
                 hidden = id(value) not in registered
-                for name, child, role in _members(value):
+                for name, child, role in members(value):
                     queue.append((child, f"{path}.{name}", "hidden module" if hidden else role))
             else:
-                queue.extend((child, path + step, "container") for step, child in _contents(value))
-
-
-def _members(module: nn.Module) -> Iterator[tuple[str, object, str]]:
-    for name, parameter in module._parameters.items():
-        yield name, parameter, "parameter"
-    for name, buffer in module._buffers.items():
-        unsaved = name in module._non_persistent_buffers_set
-        yield name, buffer, "unsaved buffer" if unsaved else "buffer"
-    # weight_norm, spectral_norm and pruning recompute an attribute before every call.
-    hooks = module._forward_pre_hooks.values()
-    recomputed = {getattr(hook, key, None) for hook in hooks for key in ("name", "_tensor_name")}
-    for name, value in (*vars(module).items(), *module._modules.items()):
-        if name not in _BOOKKEEPING and name not in recomputed:
-            yield name, value, "attribute"
-
-
-def _contents(value: object) -> list[tuple[str, object]]:
-    if isinstance(value, Mapping):
-        return [(f"[{key!r}]", item) for key, item in value.items()]
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return [(f".{name}", item) for name, item in zip(value._fields, value, strict=True)]
-    if isinstance(value, list | tuple | deque):
-        return [(f"[{index}]", item) for index, item in enumerate(value)]
-    if isinstance(value, set | frozenset):
-        return [("{...}", item) for item in value]
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [(f".{f.name}", getattr(value, f.name, None)) for f in dataclasses.fields(value)]
-    if isinstance(value, SimpleNamespace):
-        return [(f".{name}", item) for name, item in vars(value).items()]
-    return []
+                queue.extend((child, path + step, "container") for step, child in contents(value))
 
 
 def _remedy(tensor: Tensor, kinds: set[str], missed_by: tuple[str, ...]) -> str:

@@ -204,6 +204,12 @@ def device_of(tensor: Tensor) -> AbstractContextManager[Any]:
     )
 
 
+def is_exported() -> bool:
+    """Whether this call is being recorded for use elsewhere, by torch.export, ONNX or a trace."""
+    # torch 2.11 traces is_exporting() as true under torch.compile too, so read its flag.
+    return torch.compiler._is_exporting_flag or torch.jit.is_tracing()
+
+
 def under_autocast(tensor: Tensor) -> bool:
     # torch 2.11 cannot compile a call of torch.amp.is_autocast_available.
     kind = tensor.device.type

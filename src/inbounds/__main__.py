@@ -1,0 +1,5 @@
+import sys
+
+from inbounds.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""One file for each detector: the watcher that runs in the script, and the reading of its runs."""

@@ -1,0 +1,242 @@
+"""Drift: the first call that gives different bits when it is repeated on the same inputs.
+
+The repeats happen on the spot and their bytes are compared, so no hash stands in for equality, and
+an unseeded script cannot be mistaken for a drifting one.
+"""
+
+import contextlib
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from inbounds.diagnose import gpu
+from inbounds.diagnose.probe import places
+from inbounds.diagnose.probe.calls import Call, Snapshot, alias, tensors_in
+from inbounds.diagnose.probe.gradients import as_gradient
+from inbounds.diagnose.probe.journal import Journal
+from inbounds.diagnose.probe.names import Names
+from inbounds.diagnose.probe.seeds import SEED
+from inbounds.diagnose.probe.watcher import Watcher
+from inbounds.diagnose.report import DRIFT, Finding
+from inbounds.diagnose.runs import Run
+from inbounds.diagnose.text import place
+
+CHAPTER = "chapter 4, grid_sample (chapters/04_grid_sample.ipynb)"
+REPEATS, REPEATS_FOR_A_CURE = 3, 12
+SIGNATURES_KEPT = 100_000
+CUDNN, UNWRITTEN, UNSEEDED, FLAG = "cudnn", "unwritten", "unseeded", "flag"
+
+
+class Difference(NamedTuple):
+    number: int  # of the output
+    role: str
+    tensor: Tensor
+    where: Tensor  # flat, true for each element that differs
+    largest: float
+
+
+class Repeats(Watcher):
+    def __init__(self, plan: dict[str, Any], journal: Journal) -> None:
+        super().__init__(plan, journal)
+        self._seen: Counter[int] = Counter()
+        self._repeated = 0
+        self._excused: set[str] = set()  # calls that differ in a way that is only noted
+        self._unseeded = False
+
+    def summary(self) -> dict[str, Any]:
+        found = {"repeated": self._repeated, "unseeded": self.seeds.drawn_unseeded()}
+        return super().summary() | found | {"pointers": bool(self.pointers)}
+
+    def run(self, call: Call) -> Any:
+        if not _is_repeatable(call) or gpu.capturing():
+            return call.invoke()
+        if call.name not in self._excused and self._is_due(call):
+            # The call itself will raise whatever a repeat raises, unless that was for memory.
+            with contextlib.suppress(Exception):
+                self._examine(call)
+        if self._unseeded or not _may_draw(call) or call.foreign:
+            return call.invoke()
+        ours = [generator for generator in _generators(call) if generator.initial_seed() == SEED]
+        before = [generator.get_state() for generator in ours]
+        result = call.invoke()
+        if not all(g.get_state().equal(state) for g, state in zip(ours, before, strict=True)):
+            self._unseeded = True
+            self.journal.emit("drawn", call=places.here(call.name, call.kind))
+        return result
+
+    def _is_due(self, call: Call) -> bool:
+        """The 1st, 2nd, 4th, 8th... time that a call meets these shapes."""
+        signature = hash((call.name, *((t.shape, t.dtype) for t in tensors_in(call.args))))
+        if len(self._seen) > SIGNATURES_KEPT:
+            self._seen.clear()
+        self._seen[signature] += 1
+        return self._seen[signature].bit_count() == 1
+
+    def _examine(self, call: Call) -> None:
+        with _repeating(call) as again:
+            difference = _compare(again, REPEATS)
+            self._repeated += 1
+            if difference is None:
+                return
+            cause = self._cause(again, difference)
+        if cause in (None, FLAG):
+            names = Names()
+            self.journal.emit(
+                "drift", tensor=as_gradient(names, call, difference.tensor, difference.role),
+                call=names.describe_call(call),
+                differing=int(difference.where.sum()), largest=difference.largest,
+                curable=cause == FLAG,
+            )  # fmt: skip
+            self.finish()
+        self._excused.add(call.name)
+        self.journal.emit("excused", cause=cause, call=places.here(call.name, call.kind))
+
+    def _cause(self, again: Callable[[], Any], difference: Difference) -> str | None:
+        if not torch.backends.cudnn.deterministic and gpu.holds(difference.tensor):
+            with _flags(everything=False):
+                if _compare(again, REPEATS_FOR_A_CURE) is None:
+                    return CUDNN
+        asked = torch.are_deterministic_algorithms_enabled()
+        with _flags(everything=True):  # this mode also fills new memory, with NaN or the maximum
+            filled = _flat(again()[difference.number][1])
+            is_float = filled.is_floating_point() or filled.is_complex()
+            fill = filled.isnan() if is_float else filled == _largest(filled.dtype)
+            if not (difference.where & ~fill).any():
+                return UNWRITTEN
+            if asked or _compare(again, REPEATS_FOR_A_CURE) is not None:
+                return None
+        return UNSEEDED if self._unseeded else FLAG
+
+
+def _is_repeatable(call: Call) -> bool:
+    operator = call.operator
+    if operator is None:  # a method may change its object, and that cannot be undone
+        return "self" not in call.parameters[:1]
+    if not call.foreign and operator.namespace != "aten":
+        return False
+    return not (
+        operator.is_view or "empty" in call.name or torch.Tag.inplace_view in operator.tags
+    )  # fmt: skip
+
+
+def _may_draw(call: Call) -> bool:
+    return call.foreign or torch.Tag.nondeterministic_seeded in call.operator.tags
+
+
+def _generators(call: Call) -> list[torch.Generator]:
+    given = [v for v in (*call.args, *call.kwargs.values()) if isinstance(v, torch.Generator)]
+    return [*given, torch.default_generator, *torch.cuda.default_generators]
+
+
+@contextlib.contextmanager
+def _repeating(call: Call) -> Iterator[Callable[[], list[tuple[str, Tensor]]]]:
+    """Gives a function that makes the call from the present state and returns what it wrote."""
+    arguments = call.tensors()
+    # Batch norm updates its running statistics without saying so in its schema.
+    writes = call.foreign or call.operator._schema.is_mutable or "batch_norm" in call.name
+    snapshot = Snapshot([tensor for _, tensor in arguments] if writes else [])
+    states = [(g, g.get_state()) for g in _generators(call)] if _may_draw(call) else []
+    written: list[int] | None = None
+
+    def restore() -> None:
+        snapshot.restore()
+        for generator, state in states:
+            generator.set_state(state)
+
+    def again() -> list[tuple[str, Tensor]]:
+        nonlocal written
+        restore()
+        result = call.invoke()
+        results = result if isinstance(result, list | tuple) else [result]
+        outputs = [(f"result {i + 1}", t) for i, r in enumerate(results) for t in tensors_in(r)]
+        if not call.foreign:  # PyTorch returns its scratch space as bytes
+            outputs = [(role, tensor) for role, tensor in outputs if tensor.dtype != torch.uint8]
+        written = snapshot.written() if written is None else written
+        return outputs + [arguments[i] for i in written]
+
+    try:
+        yield again
+    finally:
+        restore()
+
+
+def _compare(again: Callable[[], list[tuple[str, Tensor]]], repeats: int) -> Difference | None:
+    first = [_flat(tensor) for _, tensor in again()]
+    for _ in range(repeats - 1):
+        for number, (expected, (role, tensor)) in enumerate(zip(first, again(), strict=True)):
+            got = _flat(tensor)
+            if got.numel() and not got.view(torch.uint8).equal(expected.view(torch.uint8)):
+                bytes_differ = got.view(torch.uint8) != expected.view(torch.uint8)
+                where = bytes_differ.view(len(got), -1).any(1)
+                gap = got[where].to(torch.complex128) - expected[where].to(torch.complex128)
+                return Difference(number, role, tensor, where, float(gap.abs().max()))
+    return None
+
+
+def _flat(tensor: Tensor) -> Tensor:
+    return alias(tensor).clone(memory_format=torch.contiguous_format).view(-1)
+
+
+def _largest(dtype: torch.dtype) -> int:
+    return 1 if dtype == torch.bool else torch.iinfo(dtype).max
+
+
+@contextlib.contextmanager
+def _flags(everything: bool) -> Iterator[None]:
+    """cuDNN's deterministic flag, and with `everything` PyTorch's too."""
+    c = torch._C
+    cudnn, mode = c._get_cudnn_deterministic(), c._get_deterministic_algorithms()
+    warn_only = c._get_deterministic_algorithms_warn_only()
+    c._set_cudnn_deterministic(True)
+    if everything:
+        c._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        c._set_cudnn_deterministic(cudnn)
+        c._set_deterministic_algorithms(mode, warn_only=warn_only)
+
+
+def explain(run: Run) -> Finding | None:
+    """Read a run under `Repeats`."""
+    drift = run.last("drift")
+    if not drift:
+        return None
+    what = (
+        f"Repeated on identical inputs, the call gave other bits in {drift['differing']} of its "
+        f"values, by up to {drift['largest']:.1e}. No seed can cure that."
+    )
+    remedy = (
+        "PyTorch's deterministic mode does not cure it. Float atomics are the usual cause: use an "
+        "implementation that adds in a fixed order, as `inbounds run` does for sampling operators."
+    )
+    if drift["curable"]:
+        remedy = "Call `torch.use_deterministic_algorithms(True)`. With it, this call repeated."
+    return Finding(DRIFT, drift["tensor"], drift["call"], what, remedy, CHAPTER)
+
+
+def notes(run: Run) -> Iterator[str]:
+    """Reasons for runs to differ that are no bug in any call."""
+
+    def at(event: dict[str, Any]) -> str:
+        call = event["call"]
+        return call.name + (f" at {place(call.stack[0])}" if call.stack else "")
+
+    sources = [at(event) for event in run.events.get("drawn", ())]
+    if sources := sources + [f"`{name}`" for name in run.last("end").get("unseeded", ())]:
+        yield f"Unseeded: {', '.join(sources)} drew random numbers with no seed, so runs differ."
+    reasons = {
+        CUDNN: "varies, as cuDNN may until `torch.backends.cudnn.deterministic` is set",
+        UNSEEDED: "varies until `torch.use_deterministic_algorithms(True)` is called",
+        UNWRITTEN: "returns values that depend on memory which it never wrote",
+    }
+    for cause, reason in reasons.items():
+        events = [event for event in run.events.get("excused", ()) if event["cause"] == cause]
+        events = [e for e in events if cause != UNWRITTEN or not e["call"].name.startswith("aten:")]
+        if events:
+            yield f"{at(events[0])} {reason}."

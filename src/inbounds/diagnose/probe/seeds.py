@@ -1,0 +1,35 @@
+"""Seed the global generators, so that runs can be replayed, and notice if the script did not."""
+
+import random
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from inbounds.imports import when_imported
+
+SEED = 1_729_314_159  # nobody's favourite, so a generator that has it was seeded here
+
+
+class Seeds:
+    def __init__(self) -> None:
+        self._untouched: dict[str, Callable[[], bool]] = {}
+        torch.manual_seed(SEED)
+        self._seed(random, random.getstate)
+        when_imported("numpy.random", lambda module: self._seed(module, module.get_state))
+
+    def drawn_unseeded(self) -> list[str]:
+        """Which of `random` and `numpy.random` were drawn from and never seeded."""
+        return [name for name, untouched in self._untouched.items() if not untouched()]
+
+    def _seed(self, module: Any, state: Callable[[], object]) -> None:
+        seed = module.seed
+        seed(SEED)
+        first = repr(state())
+        self._untouched[module.__name__] = lambda: repr(state()) == first
+
+        def seeded_by_script(*args: Any, **kwargs: Any) -> None:
+            self._untouched.pop(module.__name__, None)
+            seed(*args, **kwargs)
+
+        module.seed = seeded_by_script

@@ -1,0 +1,1 @@
+"""Route upstream's entry points to this package."""

@@ -10,16 +10,35 @@ execute:
 parse:
   myst_enable_extensions: [colon_fence]
 
+html:
+  favicon: book/static/favicon.svg
+
 sphinx:
-  extra_extensions: [sphinx.ext.autodoc, sphinx.ext.napoleon]
   local_extensions:
     tools.speed: .
   config:
     autodoc_member_order: bysource
     autodoc_typehints: none
+    # This replaces Jupyter Book's own list, whose sphinx_thebe throws a script error on every page.
+    extensions:
+      - jupyter_book
+      - myst_nb
+      - sphinx.ext.autodoc
+      - sphinx.ext.napoleon
+      - sphinx_book_theme
+      - sphinx_comments  # unused, but Jupyter Book configures it
+      - sphinx_copybutton
+      - sphinx_design
+      - sphinx_external_toc
+      - sphinx_togglebutton
+      - tools.speed
+    html_context:
+      default_mode: auto
     html_css_files: [book.css]
+    html_js_files: [book.js]
     html_static_path: [book/static]
     html_theme_options:
+      navbar_persistent: []  # or a second header appears, and takes the menu button's clicks
       use_download_button: false
       logo:
         text: The Offending Tensor

@@ -9,7 +9,7 @@ CHAPTERS := $(basename $(notdir $(wildcard chapters/*.ipynb)))
 WORKERS ?= 2
 DCNV4 := dcnv4==1.0.0.post2
 
-.PHONY: all setup upstream execute html check lint test bench clean
+.PHONY: all setup upstream execute html site-test check lint test bench clean
 
 all: $(SETUP)
 ifdef SETUP
@@ -40,6 +40,9 @@ execute-%: $(SETUP)
 html: $(SETUP)
 	$(PYTHON) -c 'from jupyter_book.cli.main import main; main()' build . --all --warningiserror --keep-going --quiet
 	@echo "Open _build/html/index.html"
+
+site-test: html
+	$(PYTHON) -m pytest tests/site --confcutdir tests/site -q
 
 check: $(SETUP)
 	$(PYTHON) -m tools.record chapters/*.ipynb

@@ -1,6 +1,4 @@
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import torch
@@ -60,11 +58,9 @@ def test_a_missing_compiler_is_named(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def on_host_memory(tmp_path_factory):
+def on_host_memory(host_driver):
     """Runs lines of Python against the real allocator, over a driver that maps host memory."""
-    folder = tmp_path_factory.mktemp("driver")
-    source = Path(__file__).with_name("host_driver.c")
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", folder / "libcuda.so.1"], check=True)
+    folder = host_driver
     prelude = f"""
 from ctypes import *
 library = CDLL({str(guard.build(folder))!r})

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from inbounds.diagnose.guard import Side
-from inbounds.diagnose.probe.calls import Call, alias
+from inbounds.diagnose.probe.calls import Call, alias, unravel
 from inbounds.diagnose.probe.replay import Replay
 from inbounds.diagnose.report import BAD_INDEX, Finding
 from inbounds.diagnose.runs import Failure, Runner
@@ -38,8 +38,8 @@ class Values(Replay):
             for position in _extremes(original):
                 tensor[position] = value = original[position]
                 self.trial(
-                    call, index=self.arguments[i], position=position, value=str(value.item()),
-                    argument=i, alone=len(suspects) == 1,
+                    call, index=self.arguments[i], position=self.names.position(tensor, position),
+                    value=str(value.item()), argument=i, alone=len(suspects) == 1,
                 )  # fmt: skip
                 tensor[position] = _harmless(tensor)
 
@@ -60,11 +60,7 @@ def _extremes(tensor: Tensor) -> Iterator[tuple[int, ...]]:
     distinct = flat.unique()
     ends = zip(distinct[-EXTREMES:].tolist()[::-1], distinct[:EXTREMES].tolist(), strict=True)
     for value in dict.fromkeys(itertools.chain(*ends)):
-        rest, position = int((flat == value).nonzero()[0]), []
-        for length in reversed(tensor.shape):
-            rest, step = divmod(rest, length)
-            position.append(step)
-        yield tuple(reversed(position))
+        yield unravel(int((flat == value).nonzero()[0]), tensor.shape)
 
 
 def locate(runner: Runner, failure: Failure, guard: Side | None) -> dict[str, Any]:

@@ -118,9 +118,7 @@ def _is_repeatable(call: Call) -> bool:
         return "self" not in call.parameters[:1]
     if not call.foreign and operator.namespace != "aten":
         return False
-    return not (
-        operator.is_view or "empty" in call.name or torch.Tag.inplace_view in operator.tags
-    )  # fmt: skip
+    return "empty" not in call.name and torch.Tag.inplace_view not in operator.tags
 
 
 def _may_draw(call: Call) -> bool:

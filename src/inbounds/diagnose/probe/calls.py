@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils import _pytree
 
 OPERATOR, EXTENSION, TRITON, RAW = "operator", "extension", "Triton kernel", "raw kernel"
-_PYTORCH = ("aten", "prim", "prims", "profiler", "c10d", "_c10d_functional")
+PYTORCH = ("aten", "prim", "prims", "profiler", "c10d", "_c10d_functional")
 
 
 @dataclass(slots=True)
@@ -21,17 +21,13 @@ class Call:
     function: Callable[..., Any]
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
+    operator: Any  # the dispatcher's, if that is what this is
     parameters: Sequence[str] = ()  # an operator's are in its schema
-
-    @property
-    def operator(self) -> Any:
-        """The dispatcher's operator, if that is what this is."""
-        return self.function if self.kind == OPERATOR else None
 
     @property
     def foreign(self) -> bool:
         """Not PyTorch's own, so that nothing is known about what it checks or writes."""
-        return self.kind != OPERATOR or self.operator.namespace not in _PYTORCH
+        return self.kind != OPERATOR or self.operator.namespace not in PYTORCH
 
     def invoke(self, replaced: Mapping[int, Tensor] | None = None) -> Any:
         """Run it. `replaced` maps the `id` of a tensor argument to another tensor."""
@@ -89,13 +85,25 @@ def alias(tensor: Tensor) -> Tensor:
     )
 
 
+def extent(tensor: Tensor) -> int:
+    """How many elements of its storage lie from its first to its last."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return 1 + sum((length - 1) * step for length, step in steps) if tensor.numel() else 0
+
+
+def unravel(index: int, shape: Sequence[int]) -> tuple[int, ...]:
+    position = []
+    for length in reversed(shape):
+        index, step = divmod(index, length)
+        position.append(step)
+    return tuple(reversed(position))
+
+
 def _span(tensor: Tensor) -> Tensor:
-    """The bytes from a tensor's first element to its last, as far as its storage has them."""
-    storage, size = tensor.untyped_storage(), tensor.element_size()
-    last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
-    everything = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage)
-    first = tensor.storage_offset() * size
-    return everything[first : first + (last + 1) * size * bool(tensor.numel())]
+    """The bytes of its extent, as far as its storage has them."""
+    everything = torch.empty(0, dtype=torch.uint8, device=tensor.device)
+    first, size = tensor.storage_offset(), tensor.element_size()
+    return everything.set_(tensor.untyped_storage())[first * size : (first + extent(tensor)) * size]
 
 
 class Snapshot:

@@ -36,7 +36,7 @@ def as_gradient(names: Names, call: Call, tensor: Tensor, role: str) -> TensorIn
         return dataclasses.replace(names.describe(edge.variable, role), gradient=True)
     lines = places.forward_of(edge)[0]
     return dataclasses.replace(
-        info, names=names.matching(lambda t: t.grad_fn is edge and t.output_nr == slot), role=role,
+        info, names=tuple(names.matching(lambda t: t.grad_fn is edge and t.output_nr == slot)), role=role,
         made_at=places.site_of(lines[0]) if lines else None, gradient=True,
     )  # fmt: skip
 

@@ -14,7 +14,7 @@ import torch.utils.dlpack
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from inbounds.diagnose.probe.calls import EXTENSION, OPERATOR, TRITON, Call
+from inbounds.diagnose.probe.calls import EXTENSION, OPERATOR, PYTORCH, TRITON, Call
 from inbounds.imports import when_imported
 
 OnCall = Callable[[Call], Any]
@@ -23,6 +23,7 @@ OnCall = Callable[[Call], Any]
 def install(on_call: OnCall, on_pointer: Callable[[Tensor], Tensor]) -> None:
     """For the rest of this process's life."""
     _watch_operators(on_call)
+    _watch_composites(on_call)
     _watch_extensions(on_call)
     when_imported("triton.runtime.jit", functools.partial(_watch_triton, on_call))
     for owner, name in (
@@ -31,9 +32,12 @@ def install(on_call: OnCall, on_pointer: Callable[[Tensor], Tensor]) -> None:
         setattr(owner, name, _taking_pointer(getattr(owner, name), on_pointer))
 
 
-def _watch_operators(on_call: OnCall) -> None:
-    name_of = functools.cache(lambda operator: operator.name().split(".")[0])
+@functools.cache
+def _name_of(operator: Any) -> str:
+    return operator.name().split(".")[0]
 
+
+def _watch_operators(on_call: OnCall) -> None:
     class Mode(TorchDispatchMode):
         supports_higher_order_operators = True
 
@@ -46,9 +50,33 @@ def _watch_operators(on_call: OnCall) -> None:
         ) -> Any:
             if not isinstance(func, torch._ops.OpOverload):
                 return func(*args, **(kwargs or {}))
-            return on_call(Call(name_of(func), OPERATOR, func, args, kwargs or {}))
+            return on_call(Call(_name_of(func), OPERATOR, func, args, kwargs or {}, func))
 
     Mode().__enter__()
+
+
+def _watch_composites(on_call: OnCall) -> None:
+    """An extension's operator that names no backend runs before any dispatch mode is asked."""
+
+    @functools.cache
+    def composite(target: Any) -> Any:
+        packet = isinstance(target, torch._ops.OpOverloadPacket)
+        operator = getattr(target, target.overloads()[0]) if packet else target
+        key = torch._C.DispatchKey.CompositeImplicitAutograd
+        foreign = operator.namespace not in PYTORCH
+        return operator if foreign and operator.has_kernel_for_dispatch_key(key) else None
+
+    def watching(invoke: Callable[..., Any]) -> Callable[..., Any]:
+        def watched(target: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if (operator := composite(target)) is None:
+                return invoke(target, *args, **kwargs)
+            function = functools.partial(invoke, target)
+            return on_call(Call(_name_of(operator), OPERATOR, function, args, kwargs, operator))
+
+        return watched
+
+    for kind in (torch._ops.OpOverload, torch._ops.OpOverloadPacket):
+        kind.__call__ = watching(kind.__call__)  # type: ignore[method-assign]
 
 
 def _watch_extensions(on_call: OnCall) -> None:
@@ -86,7 +114,7 @@ def _watched(function: Callable[..., Any], name: str, on_call: OnCall) -> Callab
 
     @functools.wraps(function)
     def watched(*args: Any, **kwargs: Any) -> Any:
-        return on_call(Call(name, EXTENSION, function, args, kwargs, parameters))
+        return on_call(Call(name, EXTENSION, function, args, kwargs, None, parameters))
 
     return watched
 
@@ -98,8 +126,9 @@ def _watch_triton(on_call: OnCall, jit: Any) -> None:
         function = kernel
         while hasattr(function, "fn"):  # through autotuners and heuristics
             function = function.fn
+        launch = with_grid(kernel, grid)
         return lambda *args, **kwargs: on_call(
-            Call(function.__name__, TRITON, with_grid(kernel, grid), args, kwargs, kernel.arg_names)
+            Call(function.__name__, TRITON, launch, args, kwargs, None, kernel.arg_names)
         )
 
     jit.KernelInterface.__getitem__ = watched

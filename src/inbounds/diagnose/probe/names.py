@@ -2,6 +2,8 @@
 
 import dataclasses
 import inspect
+import itertools
+import operator
 import sys
 import threading
 from collections import deque
@@ -12,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from inbounds.diagnose.probe import places
-from inbounds.diagnose.probe.calls import Call, is_plain
+from inbounds.diagnose.probe.calls import Call, extent, is_plain, unravel
 from inbounds.diagnose.report import CallInfo, TensorInfo
 from inbounds.diagnose.walk import contents, members
 
@@ -38,22 +40,43 @@ class Names:
         self._users = [found for scope in scopes for found in self._search(scope)]
         self._libraries = [found for frame in others for found in self._search(frame.f_locals)]
 
-    def matching(self, test: Callable[[Tensor], bool]) -> tuple[str, ...]:
+    def matching(self, test: Callable[[Tensor], bool]) -> dict[str, Tensor]:
         for known in (self._users, self._libraries):
-            if paths := dict.fromkeys(path for path, tensor in known if test(tensor)):
-                return tuple(paths)[:NAMES_SHOWN]
-        return ()
+            if found := {path: tensor for path, tensor in known if test(tensor)}:
+                return dict(itertools.islice(found.items(), NAMES_SHOWN))
+        return {}
 
     def describe(self, tensor: Tensor, role: str) -> TensorInfo:
-        storage, view = tensor.untyped_storage(), _view(tensor)
-        names = self.matching(lambda t: t.untyped_storage() is storage and _view(t) == view)
-        if not names:
-            names = self.matching(lambda t: t.untyped_storage() is storage)
-            role = f"viewed as {role}" if names else role
-        dtype = str(tensor.dtype).removeprefix("torch.")
+        """A view that has no name is described by the tensor that it is part of."""
+        known = self._known_as(tensor)
+        if _view(known) != _view(tensor):
+            role = f"seen with shape {tuple(tensor.shape)} as {role}"
+        names = self.matching(lambda other: _view(other) == _view(known))
+        dtype = str(known.dtype).removeprefix("torch.")
         return TensorInfo(
-            names, role, tuple(tensor.shape), dtype, str(tensor.device), places.origin_of(tensor)
-        )
+            tuple(names), role, tuple(known.shape), dtype, str(known.device),
+            places.origin_of(known),
+        )  # fmt: skip
+
+    def position(self, tensor: Tensor, position: tuple[int, ...]) -> tuple[int, ...]:
+        """Where that element is in the tensor that `describe` describes."""
+        known = self._known_as(tensor)
+        if _view(known) == _view(tensor):
+            return position
+        rest = tensor.storage_offset() - known.storage_offset()
+        rest += sum(map(operator.mul, position, tensor.stride()))
+        return unravel(rest, known.shape)
+
+    def _known_as(self, tensor: Tensor) -> Tensor:
+        def contains(other: Tensor) -> bool:
+            if _view(other)[:2] != _view(tensor)[:2] or not other.is_contiguous():
+                return False
+            first = tensor.storage_offset() - other.storage_offset()
+            return first >= 0 and first + extent(tensor) <= other.numel()
+
+        if self.matching(lambda other: _view(other) == _view(tensor)):
+            return tensor
+        return next(iter(self.matching(contains).values()), tensor)
 
     def describe_call(self, call: Call) -> CallInfo:
         arguments = tuple(self.describe(tensor, role) for role, tensor in call.tensors())
@@ -92,4 +115,5 @@ def _is_machinery(frame: FrameType) -> bool:
 
 
 def _view(tensor: Tensor) -> tuple[object, ...]:
-    return tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+    storage = id(tensor.untyped_storage())
+    return storage, tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()

@@ -70,6 +70,10 @@ class Watcher:
             return call.invoke()
         self._thread.busy = True
         try:
+            if call.operator and call.operator.is_view and not call.foreign:
+                # A view launches nothing, and PyTorch adds some that a replay would not repeat.
+                places.record(call, result := call.invoke())
+                return result
             self._close_gap(always=False)
             self._check_time()
             self._counts[call.name] += 1

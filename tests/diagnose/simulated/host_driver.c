@@ -1,9 +1,11 @@
 /* The CUDA driver's virtual-memory calls on host memory, with 1 GiB to give out in 2 MiB pages. */
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #define PAGE ((size_t)2 << 20)
+#define FENCE ((size_t)256 << 20) /* open fences share their memory, so they are not counted */
 int faulted;
 static size_t available = (size_t)1 << 30;
 
@@ -18,9 +20,15 @@ int cuCtxSynchronize() { return 0; }
 int cuMemRelease() { return 0; }
 int cuMemGetAllocationGranularity(size_t *page) { return *page = PAGE, 0; }
 int cuMemCreate(uint64_t *handle, size_t size) { return faulted ? 700 : size > available ? 2 : 0; }
-int cuMemMap(char *start, size_t size) { return available -= size, 0; }
-int cuMemUnmap(char *start, size_t size) { return available += size, mprotect(start, size, PROT_NONE); }
-int cuMemSetAccess(char *start, size_t size) { return mprotect(start, size, PROT_READ | PROT_WRITE); }
+int cuMemMap(char *start, size_t size) { return available -= size == FENCE ? 0 : size, 0; }
+int cuMemUnmap(char *start, size_t size) {
+    return available += size == FENCE ? 0 : size, mprotect(start, size, PROT_NONE);
+}
+int cuMemSetAccess(char *start, size_t size, int *access) { return mprotect(start, size, access[2]); }
+int cuMemcpyDtoH_v2(char *to, char *from, size_t size) { return memcpy(to, from, size), 0; }
+int cuMemsetD8_v2(char *start, char value, size_t size) {
+    return size == FENCE ? madvise(start, size, MADV_DONTNEED) : (memset(start, value, size), 0);
+}
 int cuMemAddressFree(char *start, size_t size) { return munmap(start, size); }
 
 int cuMemAddressReserve(uintptr_t *start, size_t size) {

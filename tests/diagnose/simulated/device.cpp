@@ -1,0 +1,86 @@
+// A stand-in GPU on the CPU: PyTorch's host allocator made pluggable, and kernels with known bugs.
+// A tensor counts as on the "host" if its memory is NumPy's.
+#include <ATen/ops/zeros.h>
+#include <c10/core/CPUAllocator.h>
+#include <dlfcn.h>
+#include <torch/csrc/utils/pybind.h>
+#include <torch/library.h>
+
+#include <csignal>
+
+static void *(*allocate_guarded)(size_t, int, void *);
+static void (*release_guarded)(void *, size_t, int, void *);
+static std::string fault;
+static const float *unreachable;
+
+struct Pluggable : c10::Allocator {
+    using Block = std::pair<void *, size_t>;
+    c10::DataPtr allocate(size_t size) override {
+        auto *block = new Block(allocate_guarded(size, 0, nullptr), size);
+        auto release = [](void *context) {
+            auto *block = static_cast<Block *>(context);
+            release_guarded(block->first, block->second, 0, nullptr);
+            delete block;
+        };
+        return {block->first, block, release, c10::Device(c10::kCPU)};
+    }
+    void copy_data(void *to, const void *from, size_t size) const override { memcpy(to, from, size); }
+};
+
+extern "C" void use_allocator(const char *path, const char *allocate, const char *release) {
+    void *library = dlopen(path, RTLD_NOW);
+    *(void **)&allocate_guarded = dlsym(library, allocate);
+    *(void **)&release_guarded = dlsym(library, release);
+    c10::SetCPUAllocator(new Pluggable, 100);
+}
+
+extern "C" const char *current_fault() { return fault.c_str(); }
+
+// Copies source[first + i] to out[to + i].
+extern "C" void copy(float *out, const float *source, long count, long first, long to) {
+    if (source == unreachable) raise(SIGSEGV);
+    for (long i = 0; i < count; i++) ((volatile float *)out)[to + i] = source[first + i];
+}
+
+extern "C" void put_on_host(const float *pointer) { unreachable = pointer; }
+
+// The `sizes` are rightly read on the host: {result's length, count, first, to}.
+static at::Tensor shift(at::Tensor source, at::Tensor sizes) {
+    if (!source.storage().resizable() || sizes.storage().resizable()) raise(SIGSEGV);
+    auto *n = sizes.data_ptr<int64_t>();
+    auto out = at::zeros({n[0]});
+    copy(out.data_ptr<float>(), source.data_ptr<float>(), n[1], n[2], n[3]);
+    return out;
+}
+
+static at::Tensor look_up(at::Tensor table, at::Tensor rows, at::Tensor columns, bool asserting) {
+    auto out = at::zeros({rows.numel()});
+    for (long i = 0; i < rows.numel(); i++) {
+        long at = rows.data_ptr<int64_t>()[i] * table.size(1) + columns.data_ptr<int64_t>()[i];
+        if (asserting && (at < 0 || at >= table.numel())) fault = "device-side assert triggered";
+        else out.data_ptr<float>()[i] = table.data_ptr<float>()[at];
+    }
+    return out;
+}
+
+// As if its sum had been taken in another order each time.
+static at::Tensor wobble(at::Tensor x) {
+    static int calls;
+    auto out = x.clone();
+    reinterpret_cast<int *>(out.data_ptr<float>())[1] ^= ++calls & 1;
+    return out;
+}
+
+TORCH_LIBRARY(simulated, m) { m.def("look_up(Tensor table, Tensor rows, Tensor columns, bool asserting) -> Tensor", look_up); }
+
+PYBIND11_MODULE(device, m) {
+    m.def("shift", shift, pybind11::arg("source"), pybind11::arg("sizes"));
+    m.def("wobble", wobble);
+    m.def("unwritten", [](at::Tensor x) {
+        static int calls;
+        auto out = x.new_empty({4});
+        if (!std::isnan(out.data_ptr<float>()[3]))
+            out.data_ptr<float>()[3] = ++calls;  // junk, unless PyTorch has filled it with NaN
+        return out.slice(0, 0, 3).zero_(), out;
+    });
+}

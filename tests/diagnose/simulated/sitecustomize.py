@@ -1,0 +1,18 @@
+"""With this folder on PYTHONPATH, the detectors take `device.cpp` for the GPU."""
+
+import ctypes
+import importlib.util
+
+import torch
+
+from inbounds.diagnose import gpu
+
+_library = ctypes.CDLL(importlib.util.find_spec("device").origin)
+_library.current_fault.restype = ctypes.c_char_p
+gpu.present = gpu.in_use = lambda: True
+gpu.capturing = lambda: False
+gpu.holds = lambda tensor: tensor.untyped_storage().resizable()
+gpu.cannot_reach = lambda tensor: not gpu.holds(tensor)
+gpu.copy_of = torch.clone
+gpu.fault = lambda: _library.current_fault().decode()
+gpu.use_allocator = lambda *names: _library.use_allocator(*(name.encode() for name in names))

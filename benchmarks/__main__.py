@@ -1,7 +1,6 @@
 """Check every case against its peer, time both, and store the results."""
 
 import argparse
-import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.cases import CASES, Case
-from benchmarks.measure import eager_cost, environment, gpu_cost, training_step
+from benchmarks.measure import eager_cost, environment, gpu_cost, store, training_step
 
 Step = Callable[[], list[Tensor]]
 
@@ -95,11 +94,8 @@ def main() -> int:
 
     # Only a whole run is published, so that the speed page never mixes machines.
     path = PUBLISHED if len(rows) == len(CASES) else PARTIAL
-    path.parent.mkdir(exist_ok=True)
     flags = {"TF32 matmul": str(torch.backends.cuda.matmul.allow_tf32)}
-    results = {"environment": environment() | flags, "rows": rows}
-    path.write_text(json.dumps(results, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
-    print(f"Wrote {path.parent.name}/{path.name}")
+    store(path, {"environment": environment() | flags, "rows": rows})
     return int(failed)
 
 

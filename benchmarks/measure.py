@@ -1,5 +1,6 @@
 """Time and memory of one forward and backward pass."""
 
+import json
 import platform
 import re
 import statistics
@@ -7,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -89,3 +91,9 @@ def environment() -> dict[str, str]:
         return {"GPU": "none", **versions}
     libraries = {"CUDA": str(torch.version.cuda), "cuDNN": str(torch.backends.cudnn.version())}
     return {"GPU": torch.cuda.get_device_name(), **versions, **libraries}
+
+
+def store(path: Path, results: dict[str, Any]) -> None:
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps(results, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    print(f"Wrote {path.parent.name}/{path.name}")

@@ -15,7 +15,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 
 from hypothesis import settings  # noqa: E402
 
-from tests.support import TARGETS  # noqa: E402
+from tests.support import TARGETS, forget_tapes  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -30,6 +30,7 @@ def pytest_runtest_setup(item):
 def seeded_and_poisoned(monkeypatch):
     """Seed PyTorch, and fill what `new_empty` hands out with junk, so unwritten elements show."""
     torch.manual_seed(0)
+    forget_tapes()
     new_empty = torch.Tensor.new_empty
 
     def poisoned(self, *args, **kwargs):

@@ -9,6 +9,11 @@ import numpy as np
 import pytest
 import torch
 
+from inbounds.ops.dcnv4 import function as dcnv4
+from inbounds.ops.deform_conv2d import function as deform_conv2d
+from inbounds.ops.grid_sample import function as grid_sample
+from inbounds.ops.sparse_grid import function as sparse_grid
+
 SCRIPTS = Path(__file__).with_name("scripts")
 
 
@@ -42,12 +47,22 @@ TOLERANCE = {
 }
 
 
+def forget_tapes():
+    for function in (dcnv4, deform_conv2d, grid_sample, sparse_grid):
+        function.OPERATOR.taped_forward.tapes.clear()
+        function.OPERATOR.taped_backward.tapes.clear()
+
+
+@contextlib.contextmanager
 def scatter_method(name):
     """Force one of the scatter's methods, which the shapes would otherwise choose."""
-    if name is None:
-        return contextlib.nullcontext()
-    samples, channels = {"rounds": (2**31, 0), "fixed_point": (0, 2**31), "sorting": (0, 0)}[name]
-    return mock.patch.multiple("inbounds.scatter.add", FEW_SAMPLES=samples, FEW_CHANNELS=channels)
+    limits = {"rounds": (2**31, 0), "fixed_point": (0, 2**31), "sorting": (0, 0), None: ()}[name]
+    with contextlib.ExitStack() as stack:
+        for constant, limit in zip(("FEW_SAMPLES", "FEW_CHANNELS"), limits, strict=False):
+            stack.enter_context(mock.patch(f"inbounds.scatter.add.{constant}", limit))
+        stack.callback(forget_tapes)
+        forget_tapes()
+        yield
 
 
 def seeded(*shape, seed=1):

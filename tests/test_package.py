@@ -42,11 +42,14 @@ def test_every_kernel_compiles_and_new_sizes_compile_nothing(capability, dtype):
 
 
 def test_imports_point_one_way():
-    shared = {"checks", "launch", "layout"}
+    shared = {"checks", "launch", "layout", "tape"}
     allowed = {
         "ops": {*shared, "scatter", "ops"},
         "scatter": {*shared, "scatter"},
-        "diagnose": {"checks", "diagnose"},
+        "diagnose": {"checks", "imports", "diagnose"},
+        "patching": {"imports", "ops", "patching"},
+        "cli.py": {"checks", "diagnose", "patching"},
+        "__main__.py": {"cli"},
     }
     for path in SOURCES:
         package = path.relative_to(Path(inbounds.__file__).parent).parts[0]

@@ -2,12 +2,15 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+
+from inbounds import tape
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
 
@@ -29,8 +32,13 @@ def launch(function: Any, programs: int, *arguments: Any, warps: int = 4, **cons
     adds are fused only where a kernel says `tl.fma`, so that forward, backward and the reference
     round a coordinate alike and agree on its cell.
     """
-    if programs:
-        function[(programs,)](*arguments, num_warps=warps, enable_fp_fusion=False, **constants)
+    if not programs:
+        return
+    start = partial(function[(programs,)], num_warps=warps, enable_fp_fusion=False, **constants)
+    if recorder := tape.current.recorder:
+        recorder.launch(start, programs, arguments)
+    else:
+        start(*arguments)
 
 
 def cdiv(total: int, part: int) -> int:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from inbounds import checks
 from inbounds.scatter.plain import is_transformed
+from inbounds.tape import Taped
 
 Backend = Literal["auto", "triton", "reference"]
 
@@ -51,10 +52,22 @@ class Operator:
             f"{name}_backward", f"(Tensor grad, {arguments}, int wanted) -> ({gradients})",
             self._backward, self._new_gradients, self._save_backward, self._second_derivative,
         )  # fmt: skip
+        self.taped_forward = Taped(self._launch_forward, self.tensors)
+        self.taped_backward = Taped(self._launch_backward, self.tensors + 1)
+        # The same node, without the dispatcher's cost.
+        methods: dict[str, Any] = {
+            "forward": self._saving_forward,
+            "backward": self._first_derivative,
+        }
+        self._direct: Any = type(
+            f"inbounds_{name}_", (torch.autograd.Function,),
+            {key: staticmethod(method) for key, method in methods.items()},
+        )  # fmt: skip
 
     def __call__(self, backend: Backend, *arguments: Any) -> Tensor:
         if self.uses_triton(backend, arguments[0]):
-            return self.forward_op(*arguments)
+            direct = _is_plain_eager(arguments[: self.tensors])
+            return (self._direct.apply if direct else self.forward_op)(*arguments)
         self.check(*arguments)
         with _without_autocast(arguments[0]):
             return self.reference(*arguments)
@@ -62,7 +75,7 @@ class Operator:
     def uses_triton(self, backend: Backend, data: Tensor) -> bool:
         checks.one_of("backend", backend, ("auto", "triton", "reference"))
         if backend == "auto":
-            return data.is_cuda and _HAS_TRITON and not is_transformed()
+            return data.is_cuda and _HAS_TRITON and not is_transformed() and not for_onnx()
         if backend == "triton" and not _HAS_TRITON:
             raise checks.ArgumentError(
                 "`backend` is 'triton', but Triton is not installed. Install it, or pass 'auto'."
@@ -92,23 +105,30 @@ class Operator:
         )
 
     def _forward(self, *arguments: Any) -> Tensor:
-        out = self._new_output(*arguments)
-        checks.backed(zip(self.names, arguments, strict=False))
-        with device_of(out), _without_autocast(out):
-            if out.numel():
-                self.kernels.forward(out, *arguments)
-        return out
+        return _run(self.taped_forward, self.names, arguments)[0]
 
-    def _backward(self, grad: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    def _backward(self, *arguments: Any) -> tuple[Tensor, ...]:
+        return _run(self.taped_backward, ["grad", *self.names], arguments)
+
+    def _launch_forward(self, *arguments: Any) -> tuple[Tensor]:
+        out = self._new_output(*arguments)
+        if out.numel():
+            self.kernels.forward(out, *arguments)
+        return (out,)
+
+    def _launch_backward(self, grad: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
         gradients = self._new_gradients(grad, *arguments)
-        checks.backed([("grad", grad), *zip(self.names, arguments, strict=False)])
-        with device_of(grad), _without_autocast(grad):
-            if grad.numel():
-                self.kernels.backward(_select(gradients, arguments[-1]), grad, *arguments[:-1])
-            else:
-                for gradient in gradients:
-                    gradient.zero_()
+        if grad.numel():
+            self.kernels.backward(_select(gradients, arguments[-1]), grad, *arguments[:-1])
+        else:
+            for gradient in gradients:
+                gradient.zero_()
         return gradients
+
+    def _saving_forward(self, ctx: Any, *arguments: Any) -> Tensor:
+        out = self._forward(*arguments)
+        self._save(ctx, arguments, out)
+        return out
 
     def _save(self, ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         ctx.save_for_backward(*inputs[: self.tensors])
@@ -123,7 +143,9 @@ class Operator:
     def _first_derivative(self, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         saved = ctx.saved_tensors
         wanted = sum(1 << i for i in _asked_for(ctx, saved[: self.inputs]))
-        gradients = self.backward_op(grad, *saved, *ctx.constants, wanted)
+        direct = not torch.is_grad_enabled() and _is_plain_eager((grad, *saved))
+        backward = self._backward if direct else self.backward_op
+        gradients = backward(grad, *saved, *ctx.constants, wanted)
         return (*_select(gradients, wanted), *[None] * (len(ctx.needs_input_grad) - self.inputs))
 
     def _second_derivative(self, ctx: Any, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -143,6 +165,32 @@ class Operator:
         for i, gradient in zip(asked, second, strict=True):
             results[i] = gradient
         return tuple(results)
+
+
+def _run(taped: Taped, names: Sequence[str], arguments: Sequence[Any]) -> tuple[Tensor, ...]:
+    data = arguments[0]
+    checks.backed(zip(names, arguments, strict=False))
+    on_current = data.is_cuda and data.get_device() == torch._C._cuda_getDevice()
+    if on_current and not torch.is_autocast_enabled("cuda"):
+        return taped(*arguments)
+    checks.same_device(**dict(zip(names, arguments, strict=False)))  # before the lack of a GPU
+    with device_of(data), _without_autocast(data):
+        return taped(*arguments)
+
+
+def _is_plain_eager(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether the dispatcher would do nothing but call us: no tracer, mode or tensor subclass."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return False
+    if torch._C._is_tracing() or torch.overrides.has_torch_function(tensors):
+        return False
+    for t in tensors:
+        if t is not None and (
+            type(t) not in (Tensor, torch.nn.Parameter) or not torch._C._has_storage(t)
+            or t.is_neg() or t.is_nested or t._is_zerotensor() or torch._is_functional_tensor(t)
+        ):  # fmt: skip
+            return False
+    return True
 
 
 def _register(
@@ -208,6 +256,11 @@ def is_exported() -> bool:
     """Whether this call is being recorded for use elsewhere, by torch.export, ONNX or a trace."""
     # torch 2.11 traces is_exporting() as true under torch.compile too, so read its flag.
     return torch.compiler._is_exporting_flag or torch.jit.is_tracing()
+
+
+def for_onnx() -> bool:
+    """ONNX has no counterpart of our registered ops."""
+    return is_exported() and torch.onnx.is_in_onnx_export()
 
 
 def under_autocast(tensor: Tensor) -> bool:

@@ -35,8 +35,9 @@ def as_gradient(names: Names, call: Call, tensor: Tensor, role: str) -> TensorIn
     if hasattr(edge, "variable"):
         return dataclasses.replace(names.describe(edge.variable, role), gradient=True)
     lines = places.forward_of(edge)[0]
+    known = names.matching(lambda tensor: tensor.grad_fn is edge and tensor.output_nr == slot)
     return dataclasses.replace(
-        info, names=tuple(names.matching(lambda t: t.grad_fn is edge and t.output_nr == slot)), role=role,
+        info, names=tuple(known), role=role,
         made_at=places.site_of(lines[0]) if lines else None, gradient=True,
     )  # fmt: skip
 

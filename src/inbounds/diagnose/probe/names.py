@@ -65,14 +65,14 @@ class Names:
             return position
         rest = tensor.storage_offset() - known.storage_offset()
         rest += sum(map(operator.mul, position, tensor.stride()))
-        return unravel(rest, known.shape)
+        return unravel(int(rest), known.shape)
 
     def _known_as(self, tensor: Tensor) -> Tensor:
         def contains(other: Tensor) -> bool:
             if _view(other)[:2] != _view(tensor)[:2] or not other.is_contiguous():
                 return False
             first = tensor.storage_offset() - other.storage_offset()
-            return first >= 0 and first + extent(tensor) <= other.numel()
+            return bool(0 <= first <= other.numel() - extent(tensor))
 
         if self.matching(lambda other: _view(other) == _view(tensor)):
             return tensor

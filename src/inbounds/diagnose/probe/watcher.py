@@ -87,8 +87,7 @@ class Watcher:
                 self._stop_at_fault(call)
                 self._raised = self._failure(call, _first_line(error))
                 raise
-            if call.foreign:  # PyTorch's own calls raise, since launches block
-                self._stop_at_fault(call)
+            self._stop_at_fault(call)
             places.record(call, result)
             self.gap_opened()
             return result

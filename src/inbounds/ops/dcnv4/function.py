@@ -55,7 +55,7 @@ def dcnv4(
         backend, value, offset_mask,
         checks.pair("kernel_size", kernel_size), checks.pair("stride", stride),
         checks.pair("padding", padding), checks.pair("dilation", dilation),
-        groups, float(offset_scale), bool(remove_center),
+        int(groups), float(offset_scale), bool(remove_center),
     )  # fmt: skip
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from inbounds import checks
 from inbounds.ops.grid_sample.reference import reference
-from inbounds.ops.operator import Backend, Operator, under_autocast, widened
+from inbounds.ops.operator import Backend, Operator, for_onnx, under_autocast, widened
 
 
 def grid_sample(
@@ -44,6 +44,8 @@ def grid_sample(
             "grid_sample uses align_corners=False when it is not given. Pass it explicitly.",
             stacklevel=2,
         )
+    if backend == "auto" and for_onnx():  # one GridSample node
+        return torch.nn.functional.grid_sample(input, grid, mode, padding_mode, bool(align_corners))
     # As PyTorch: CUDA autocast promotes to the wider dtype, and CPU autocast uses float32.
     if under_autocast(input) and (input.dtype != grid.dtype or not input.is_cuda):
         input, grid = widened(input), widened(grid)

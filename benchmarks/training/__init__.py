@@ -1,0 +1,1 @@
+"""Whole networks, unedited, with and without the switch."""

@@ -1,0 +1,38 @@
+"""Twelve bugs and six healthy scripts, written without sight of the detectors."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from inbounds.diagnose import diagnose
+
+TRIAL = Path(__file__).with_name("trial")
+EXPECTED = json.loads((TRIAL / "expected.json").read_text())
+pytestmark = pytest.mark.gpu
+
+
+def diagnosed(script):
+    report = diagnose(script, progress=None, seconds=60)
+    print(report, report.runs, sep="\n")
+    return report
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_the_offending_tensor_and_its_line_are_named(name):
+    expected = EXPECTED[name]
+    for module in expected.get("needs", ()):
+        pytest.importorskip(module)
+    finding = diagnosed(TRIAL / "bugs" / name).finding
+    assert finding and (finding.kind, finding.sure) == (expected["kind"], True)
+    endings = tuple(f".{known}" for known in expected["names"])
+    assert any(f".{path}".endswith(endings) for path in finding.tensor.names)
+    assert any(expected["line"] in site.source for site in finding.call.stack)
+    if "value" in expected:
+        assert (finding.value, list(finding.position)) == (expected["value"], expected["position"])
+
+
+@pytest.mark.parametrize("script", sorted(TRIAL.glob("healthy/*.py")), ids=lambda path: path.name)
+def test_a_healthy_script_is_cleared_by_every_detector(script):
+    report = diagnosed(script)
+    assert report.exit_code == 0 and {check.status for check in report.checks} == {"clear"}

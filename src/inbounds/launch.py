@@ -36,9 +36,18 @@ def launch(function: Any, programs: int, *arguments: Any, warps: int = 4, **cons
         return
     start = partial(function[(programs,)], num_warps=warps, enable_fp_fusion=False, **constants)
     if recorder := tape.current.recorder:
-        recorder.launch(start, programs, arguments)
+        recorder.launch(start, arguments, partial(_shortcut, programs, constants))
     else:
         start(*arguments)
+
+
+def _shortcut(programs: int, constants: dict[str, Any], compiled: Any) -> Callable[..., None]:
+    """A launch without Triton's search for the kernel, and without its profiler's hooks."""
+    driver = triton.runtime.driver.active
+    stream_of, device = driver.get_current_stream, driver.get_current_device()
+    run, handles = compiled.run, (compiled.function, compiled.packed_metadata, None, None, None)
+    last = [constants[name] for name in compiled.src.fn.arg_names if name in constants]
+    return lambda *arguments: run(programs, 1, 1, stream_of(device), *handles, *arguments, *last)
 
 
 def cdiv(total: int, part: int) -> int:

@@ -5,7 +5,6 @@ none of them depends on a tensor's values. So a call whose shapes have been seen
 of the allocations, PyTorch calls and launches that it made then.
 """
 
-import functools
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -122,6 +121,8 @@ class _Recorder(TorchDispatchMode):
         new = [i for i, item in enumerate(results) if item.untyped_storage() not in self._slots]
         if "empty" in func.name():
             self._steps.append(_allocation(result))
+        elif func is torch.ops.aten.zero_.default:  # common, and much quicker as a method
+            self._steps.append(_operation(Tensor.zero_, [self._refer(args[0])], {}, []))
         elif new or func._schema.is_mutable:  # the rest are views
             given = {name: self._refer(value) for name, value in kwargs.items()}
             self._steps.append(_operation(func, [self._refer(a) for a in args], given, new))
@@ -130,9 +131,13 @@ class _Recorder(TorchDispatchMode):
         return result
 
     def launch(
-        self, start: functools.partial[Any], programs: int, arguments: Sequence[Any]
-    ) -> None:
-        """Call `start(*arguments)`, which returns the compiled kernel, or None if interpreted."""
+        self, start: Callable[..., Any], arguments: Sequence[Any],
+        shortcut: Callable[[Any], Callable[..., None]],
+    ) -> None:  # fmt: skip
+        """Call `start(*arguments)`, which returns the compiled kernel, or None if interpreted.
+
+        `shortcut(kernel)` must return a function that launches it again, on addresses.
+        """
         self._launching = True
         compiled = start(*arguments)
         self._launching = False
@@ -145,9 +150,7 @@ class _Recorder(TorchDispatchMode):
             for i, view in enumerate(template)
             if isinstance(view, _View)
         ]
-        # A compiled kernel takes its compile-time arguments too, by position.
-        template += [start.keywords[name] for name in compiled.src.fn.arg_names[len(template) :]]
-        self._steps.append(_launch(compiled[programs, 1, 1], template, pointers))
+        self._steps.append(_launch(shortcut(compiled), template, pointers))
 
     def finish(self, results: Sequence[Tensor]) -> _Tape | None:
         views = [self._refer(result) for result in results]

@@ -95,16 +95,32 @@ torch.ops.simulated.look_up(table, rows, columns, {asserting})
 """
 
 
-def test_an_overrun_names_the_index_that_led_there(found):
-    finding = found(LOOK_UP.format(row=4, asserting=False), "out of bounds")
+@pytest.mark.parametrize("row", [4, 2**40], ids=["near", "over the fence"])
+def test_an_overrun_names_the_index_that_led_there(found, row):
+    finding = found(LOOK_UP.format(row=row, asserting=False), "out of bounds")
     assert (finding.tensor.label, finding.index.label) == ("`table`", "`rows`")
-    assert (finding.position, finding.value, finding.call.kind) == ((2,), "4", "operator")
+    assert (finding.position, finding.value, finding.call.kind) == ((2,), str(row), "operator")
 
 
-@pytest.mark.parametrize(("row", "asserting"), [(-7, True), (2**40, False)])
-def test_an_assert_or_a_jump_over_the_fence_names_the_index(found, row, asserting):
-    finding = found(LOOK_UP.format(row=row, asserting=asserting), "bad index")
-    assert (finding.tensor.label, finding.position, finding.value) == ("`rows`", (2,), str(row))
+def test_an_assert_names_the_index(found):
+    finding = found(LOOK_UP.format(row=-7, asserting=True), "bad index")
+    assert (finding.tensor.label, finding.position, finding.value) == ("`rows`", (2,), "-7")
+
+
+def test_a_raw_kernel_that_differs_between_runs(found):
+    finding = found(
+        """
+import os
+steady, unsteady, source = torch.zeros(2), torch.zeros(2), torch.ones(2)
+noise = numpy.frombuffer(os.urandom(8), "float32")
+raw.copy(steady.data_ptr(), source.data_ptr(), 2, 0, 0)
+steady.sum()
+raw.copy(unsteady.data_ptr(), noise.ctypes.data, 2, 0, 0)
+""",
+        "drift",
+        skip="bounds",
+    )
+    assert finding.tensor.label == "`unsteady`" and "(unsteady" in finding.call.stack[0].source
 
 
 def test_a_raw_kernel_is_narrowed_by_replays(found):
@@ -164,10 +180,11 @@ def test_correct_calls_are_cleared_and_the_script_is_not_disturbed(diagnosis, si
 torch.manual_seed(0)
 x, total, norm = torch.rand(7), torch.zeros(7), torch.nn.BatchNorm1d(1, momentum=0.5)
 total += device.shift(x, sizes(7, 7, 0, 0))
-raw.copy(total.data_ptr(), total.data_ptr(), 7, 0, 0)
+copied = torch.zeros(7)
+raw.copy(copied.data_ptr(), total.data_ptr(), 7, 0, 0)
 norm(torch.ones(2, 1))
 device.unwritten(x)
-assert total.equal(x) and norm.running_mean == 0.5 and abs(x[0] - 0.4963) < 1e-4
+assert copied.equal(x) and norm.running_mean == 0.5 and abs(x[0] - 0.4963) < 1e-4
 print(torch.cuda.memory_allocated())
 """,
         env=simulated_gpu,

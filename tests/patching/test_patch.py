@@ -142,7 +142,7 @@ def test_torch_ash_gets_the_integer_split(packages):
 def test_the_real_torch_ash_answers_the_point_that_crashed_it():
     ash = pytest.importorskip("ash")
     grid = ash.UnBoundedSparseDenseGrid(3, 256, 1, 8, 0.01, torch.device("cuda"))
-    grid.spatial_init_(torch.zeros(256, 3, device="cuda"), dilation=1)
+    grid.spatial_init_(torch.zeros(256, 3, device="cuda"), dilation=1, bidirectional=True)
     grid.embeddings.data.normal_()
     points = torch.tensor([[0.013, 0.013, -1e-9], [0.013, 0.013, 0.0]], device="cuda")
     with inbounds.patch():

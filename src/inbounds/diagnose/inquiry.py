@@ -161,13 +161,15 @@ class _Inquiry:
             return None
         run = self.runner.watch("repeat calls and compare bits", drift.Repeats)
         self.notes += drift.notes(run)
-        if finding := drift.explain(run):
+        if finding := drift.explain(self.runner, run):
             return finding
         end, seed = run.last("end"), first.last("end").get("seed")
         if None not in (seed, end.get("seed")) and seed != end["seed"]:
             self.notes.append("The script gives PyTorch another seed in each run, so runs differ.")
-        if end.get("pointers"):
-            self.notes.append("Pointers were taken. A kernel launched on them cannot be repeated.")
+        if "launch" in run.events:
+            self.notes.append(
+                "Raw kernels were checked for drift only where two runs fed them alike."
+            )
         if run.error and run.error != first.error:
             self._skip(f"with calls repeated the script failed: {run.error}", DRIFT)
         else:

@@ -56,13 +56,15 @@ def _tensor(tensor: "TensorInfo") -> list[str]:
 
 
 def _call(call: "CallInfo") -> list[str]:
-    stack = call.stack if len(call.stack) <= 3 else (*call.stack[:2], call.stack[-1])
+    stack = list({place(site): site for site in call.stack}.values())
+    del stack[2:-1]
     lines = [f"{call.name} ({call.kind})" + ", in the backward pass" * call.backward]
     return lines + [f"{'from' if i else 'at'} {_line(site)}" for i, site in enumerate(stack)]
 
 
 def _line(site: "Site") -> str:
-    source = site.source if len(site.source) <= 72 else site.source[:69] + "..."
+    room = max(WIDTH - MARGIN - len(f"made at {place(site)}: "), 40)
+    source = site.source if len(site.source) <= room else site.source[: room - 3] + "..."
     return f"{place(site)}: {source}" if source else place(site)
 
 

@@ -170,12 +170,12 @@ class Operator:
 def _run(taped: Taped, names: Sequence[str], arguments: Sequence[Any]) -> tuple[Tensor, ...]:
     data = arguments[0]
     checks.backed(zip(names, arguments, strict=False))
-    on_current = data.is_cuda and data.get_device() == torch._C._cuda_getDevice()
-    if on_current and not torch.is_autocast_enabled("cuda"):
-        return taped(*arguments)
-    checks.same_device(**dict(zip(names, arguments, strict=False)))  # before the lack of a GPU
-    with device_of(data), _without_autocast(data):
-        return taped(*arguments)
+    with torch._C._DisableAutocast():
+        if data.is_cuda and data.get_device() == torch._C._cuda_getDevice():
+            return taped(*arguments)
+        checks.same_device(**dict(zip(names, arguments, strict=False)))  # before the lack of a GPU
+        with device_of(data):
+            return taped(*arguments)
 
 
 def _is_plain_eager(tensors: Sequence[Tensor | None]) -> bool:
@@ -265,7 +265,7 @@ def for_onnx() -> bool:
 
 def under_autocast(tensor: Tensor) -> bool:
     # torch 2.11 cannot compile a call of torch.amp.is_autocast_available.
-    kind = tensor.device.type
+    kind = "cuda" if tensor.is_cuda else tensor.device.type
     return kind in ("cuda", "cpu", "mps", "xpu") and torch.is_autocast_enabled(kind)
 
 
@@ -277,4 +277,4 @@ def _without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
 
 def widened(tensor: Tensor) -> Tensor:
     """A half tensor as float32, and any other as it is."""
-    return tensor.to(checks.wide(tensor.dtype))
+    return tensor.float() if tensor.dtype in checks.HALVES else tensor

@@ -6,7 +6,7 @@ extreme values are put back one at a time.
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from torch import Tensor
 from inbounds.diagnose.guard import Side
 from inbounds.diagnose.probe.calls import Call, alias, unravel
 from inbounds.diagnose.probe.replay import Replay
-from inbounds.diagnose.report import BAD_INDEX, Finding
+from inbounds.diagnose.report import BAD_INDEX, CallInfo, Finding, TensorInfo
 from inbounds.diagnose.runs import Failure, Runner
 
 CHAPTER = "chapter 3, torch-ash (chapters/03_sparse_grid.ipynb)"
@@ -63,38 +63,49 @@ def _extremes(tensor: Tensor) -> Iterator[tuple[int, ...]]:
         yield unravel(int((flat == value).nonzero()[0]), tensor.shape)
 
 
-def locate(runner: Runner, failure: Failure, guard: Side | None) -> dict[str, Any]:
-    """The element's `index`, `position` and `value`, the `call`, and whether that is `sure`."""
+@dataclass(frozen=True)
+class Element:
+    index: TensorInfo
+    position: tuple[int, ...]
+    value: str
+    argument: int  # which of the call's tensors
+    call: CallInfo
+    sure: bool
+
+    def __str__(self) -> str:
+        where = f"element {list(self.position)} of " if self.position else ""
+        return f"{where}{self.index.label}, which is {self.value}"
+
+
+def locate(runner: Runner, failure: Failure, guard: Side | None) -> Element | None:
     kinds = [False] * failure.integers + [True] * failure.asserted
     for floats in kinds if failure.inside else ():
         purpose = f"put back one {'number' if floats else 'integer'} at a time"
         run = runner.replay(purpose, Values, failure, guard, floats=floats, only=None)
-        if found := dict(run.culprit(failure)):
-            only, sure = found.pop("argument"), found.pop("alone")
+        if facts := dict(run.culprit(failure)):
+            sure = facts.pop("alone")
             if not sure:  # zeros in the other arguments may have been what made this value bad
+                options = {"floats": floats, "only": facts["argument"]}
                 purpose = "replace that argument alone"
-                check = runner.replay(purpose, Values, failure, guard, floats=floats, only=only)
-                sure = check.survived
-            return found | {"call": run.last("reached")["call"], "sure": sure}
-    return {}
+                sure = runner.replay(purpose, Values, failure, guard, **options).survived
+            return Element(**facts, call=run.last("reached")["call"], sure=sure)
+    return None
 
 
-def element(found: dict[str, Any]) -> str:
-    """As in "element [2, 5] of `labels`, which is 10"."""
-    where = f"element {list(found['position'])} of " if found["position"] else ""
-    return f"{where}{found['index'].label}, which is {found['value']}"
+def explain(runner: Runner, failure: Failure) -> Finding | None:
+    element = locate(runner, failure, None)
+    return finding(element, failure) if element else None
 
 
-def explain(runner: Runner, failure: Failure, guard: Side | None = None) -> Finding | None:
-    found = locate(runner, failure, guard)
-    if not found:
-        return None
+def finding(element: Element, failure: Failure) -> Finding:
     what = (
-        f'The call fails ("{failure.message}") on {element(found)}. It passes with harmless '
-        "values, and fails again when that one is put back."
+        f'The call fails ("{failure.message}") on {element}. It passes with harmless values, and '
+        "fails again when that one is put back."
     )
-    others = [a for a in found["call"].arguments if a != found["index"]][:3]
+    others = [argument for argument in element.call.arguments if argument != element.index][:3]
     sizes = ", ".join(f"{argument.label} is {argument.shape}" for argument in others)
     remedy = "Check the code that computes it against the range that the call accepts"
-    remedy += f": {sizes}." if sizes else "."
-    return Finding(BAD_INDEX, found["index"], what=what, remedy=remedy, chapter=CHAPTER, **found)
+    return Finding(
+        BAD_INDEX, element.index, element.call, what, remedy + (f": {sizes}." if sizes else "."),
+        CHAPTER, element.sure, element.index, element.position, element.value,
+    )  # fmt: skip

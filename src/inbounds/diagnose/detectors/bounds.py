@@ -4,6 +4,7 @@ Guard pages make the call fault. In a replay every fence around it is opened, an
 time is made read-only, and then closed.
 """
 
+import dataclasses
 import itertools
 from collections import deque
 from collections.abc import Mapping
@@ -15,7 +16,7 @@ from inbounds.diagnose import gpu
 from inbounds.diagnose.detectors import bad_index, raw
 from inbounds.diagnose.guard import SIDES, Side
 from inbounds.diagnose.probe import places
-from inbounds.diagnose.probe.calls import RAW, Call, tensors_in
+from inbounds.diagnose.probe.calls import RAW, Call, alias, tensors_in
 from inbounds.diagnose.probe.fences import CLOSED, OPEN, READS, Allocation, Fences, allocation_of
 from inbounds.diagnose.probe.journal import Journal
 from inbounds.diagnose.probe.names import Names
@@ -88,9 +89,20 @@ class Openings(Replay):
         }
         for allocation in given:
             self.fences.open(allocation)
-        self.trial(call)  # libraries allocate their workspaces in a first call
-        made = self._describe_made(self.trial(call))
+        if not self.plan["wild"]:
+            self.trial(call)  # libraries allocate their workspaces in a first call
+            self._close_each(call, given)
+            return
+        # An index that jumps the fences starts again from 0, and doubles until it meets one.
+        argument, value = self.plan["wild"]
+        index = alias(call.tensors()[argument][1]).zero_()
+        self.trial(call)
+        for power in range(abs(value).bit_length() - 1):
+            index.fill_(2**power if value > 0 else -(2**power))
+            self._close_each(call, given)
 
+    def _close_each(self, call: Call, given: dict[Allocation, TensorInfo]) -> None:
+        made = self._describe_made(self.trial(call))
         for side in sorted(SIDES, key=lambda side: side != self.fences.side):
             accesses = (("writes", READS), ("reads", CLOSED))
             for (allocation, info), (access, rights) in itertools.product(given.items(), accesses):
@@ -143,18 +155,26 @@ def explain(runner: Runner, run: Run, side: Side) -> Finding | None:
 
 
 def _explain_call(runner: Runner, failure: Failure, side: Side) -> Finding | None:
-    replay = runner.replay("close one fence at a time", Openings, failure, side)
+    replay = runner.replay("close one fence at a time", Openings, failure, side, wild=None)
     culprit = replay.culprit(failure)
-    if not culprit:  # an index may be so wild that it jumps the fence
-        return bad_index.explain(runner, failure, side) if "trial" in replay.events else None
-    what = _what(culprit["access"], culprit["side"])
-    call = replay.last("reached")["call"]
-    found = bad_index.locate(runner, failure, side)
-    if not found.get("sure"):
-        return _finding(culprit["tensor"], call, what)
-    return Finding(
-        OUT_OF_BOUNDS, culprit["tensor"], chapter=bad_index.CHAPTER, **found,
-        what=f"{what} It is led there by {bad_index.element(found)}.",
+    element = bad_index.locate(runner, failure, side) if "trial" in replay.events else None
+    what = _what(culprit["access"], culprit["side"]) if culprit else ""
+    if element and not culprit:
+        wild = (element.argument, int(element.value))
+        replay = runner.replay("close in on that index", Openings, failure, side, wild=wild)
+        if not (culprit := replay.culprit(failure)):
+            return bad_index.finding(element, failure)
+        what = (
+            f"The call {culprit['access']} far {WHERE[culprit['side']]}. As the index grows from "
+            "0, this is the first tensor that it leaves."
+        )
+    if not culprit:
+        return None
+    if not (element and element.sure):
+        return _finding(culprit["tensor"], replay.last("reached")["call"], what)
+    return dataclasses.replace(
+        bad_index.finding(element, failure), kind=OUT_OF_BOUNDS, tensor=culprit["tensor"],
+        what=f"{what} It is led there by {element}.",
         remedy="Check the code that computes that index, and make the kernel refuse such a value.",
     )  # fmt: skip
 

@@ -14,15 +14,15 @@ import torch
 from torch import Tensor
 
 from inbounds.diagnose import gpu
+from inbounds.diagnose.detectors import raw_drift
 from inbounds.diagnose.probe import places
-from inbounds.diagnose.probe.calls import Call, Snapshot, alias, tensors_in
+from inbounds.diagnose.probe.calls import Call, Snapshot, flat, tensors_in
 from inbounds.diagnose.probe.gradients import as_gradient
 from inbounds.diagnose.probe.journal import Journal
 from inbounds.diagnose.probe.names import Names
 from inbounds.diagnose.probe.seeds import SEED
-from inbounds.diagnose.probe.watcher import Watcher
 from inbounds.diagnose.report import DRIFT, Finding
-from inbounds.diagnose.runs import Run
+from inbounds.diagnose.runs import Run, Runner
 from inbounds.diagnose.text import place
 
 CHAPTER = "chapter 4, grid_sample (chapters/04_grid_sample.ipynb)"
@@ -39,7 +39,7 @@ class Difference(NamedTuple):
     largest: float
 
 
-class Repeats(Watcher):
+class Repeats(raw_drift.Digests):
     def __init__(self, plan: dict[str, Any], journal: Journal) -> None:
         super().__init__(plan, journal)
         self._seen: Counter[int] = Counter()
@@ -49,7 +49,7 @@ class Repeats(Watcher):
 
     def summary(self) -> dict[str, Any]:
         found = {"repeated": self._repeated, "unseeded": self.seeds.drawn_unseeded()}
-        return super().summary() | found | {"pointers": bool(self.pointers)}
+        return super().summary() | found
 
     def run(self, call: Call) -> Any:
         if not _is_repeatable(call) or gpu.capturing():
@@ -102,7 +102,7 @@ class Repeats(Watcher):
                     return CUDNN
         asked = torch.are_deterministic_algorithms_enabled()
         with _flags(everything=True):  # this mode also fills new memory, with NaN or the maximum
-            filled = _flat(again()[difference.number][1])
+            filled = flat(again()[difference.number][1])
             is_float = filled.is_floating_point() or filled.is_complex()
             fill = filled.isnan() if is_float else filled == _largest(filled.dtype)
             if not (difference.where & ~fill).any():
@@ -134,9 +134,8 @@ def _generators(call: Call) -> list[torch.Generator]:
 def _repeating(call: Call) -> Iterator[Callable[[], list[tuple[str, Tensor]]]]:
     """Gives a function that makes the call from the present state and returns what it wrote."""
     arguments = call.tensors()
-    # Batch norm updates its running statistics without saying so in its schema.
-    writes = call.foreign or call.operator._schema.is_mutable or "batch_norm" in call.name
-    snapshot = Snapshot([tensor for _, tensor in arguments] if writes else [])
+    # Schemas do not own up to every write: cuDNN's batch norm and RNNs change their arguments.
+    snapshot = Snapshot([tensor for _, tensor in arguments])
     states = [(g, g.get_state()) for g in _generators(call)] if _may_draw(call) else []
     written: list[int] | None = None
 
@@ -151,10 +150,10 @@ def _repeating(call: Call) -> Iterator[Callable[[], list[tuple[str, Tensor]]]]:
         result = call.invoke()
         results = result if isinstance(result, list | tuple) else [result]
         outputs = [(f"result {i + 1}", t) for i, r in enumerate(results) for t in tensors_in(r)]
-        if not call.foreign:  # PyTorch returns its scratch space as bytes
-            outputs = [(role, tensor) for role, tensor in outputs if tensor.dtype != torch.uint8]
         written = snapshot.written() if written is None else written
-        return outputs + [arguments[i] for i in written]
+        outputs += [arguments[i] for i in written]
+        # PyTorch passes its scratch space around as bytes.
+        return [(role, t) for role, t in outputs if call.foreign or t.dtype != torch.uint8]
 
     try:
         yield again
@@ -163,20 +162,16 @@ def _repeating(call: Call) -> Iterator[Callable[[], list[tuple[str, Tensor]]]]:
 
 
 def _compare(again: Callable[[], list[tuple[str, Tensor]]], repeats: int) -> Difference | None:
-    first = [_flat(tensor) for _, tensor in again()]
+    first = [flat(tensor) for _, tensor in again()]
     for _ in range(repeats - 1):
         for number, (expected, (role, tensor)) in enumerate(zip(first, again(), strict=True)):
-            got = _flat(tensor)
+            got = flat(tensor)
             if got.numel() and not got.view(torch.uint8).equal(expected.view(torch.uint8)):
                 bytes_differ = got.view(torch.uint8) != expected.view(torch.uint8)
                 where = bytes_differ.view(len(got), -1).any(1)
                 gap = got[where].to(torch.complex128) - expected[where].to(torch.complex128)
                 return Difference(number, role, tensor, where, float(gap.abs().max()))
     return None
-
-
-def _flat(tensor: Tensor) -> Tensor:
-    return alias(tensor).clone(memory_format=torch.contiguous_format).view(-1)
 
 
 def _largest(dtype: torch.dtype) -> int:
@@ -200,21 +195,27 @@ def _flags(everything: bool) -> Iterator[None]:
         c._set_deterministic_algorithms(mode, warn_only=warn_only)
 
 
-def explain(run: Run) -> Finding | None:
+def explain(runner: Runner, run: Run) -> Finding | None:
     """Read a run under `Repeats`."""
-    drift = run.last("drift")
-    if not drift:
-        return None
-    what = (
-        f"Repeated on identical inputs, the call gave other bits in {drift['differing']} of its "
-        f"values, by up to {drift['largest']:.1e}. No seed can cure that."
-    )
     remedy = (
-        "PyTorch's deterministic mode does not cure it. Float atomics are the usual cause: use an "
-        "implementation that adds in a fixed order, as `inbounds run` does for sampling operators."
+        "Float atomics are the usual cause. Use an implementation that adds in a fixed order, as "
+        "`inbounds run` does for sampling operators."
     )
-    if drift["curable"]:
-        remedy = "Call `torch.use_deterministic_algorithms(True)`. With it, this call repeated."
+    if drift := run.last("drift"):
+        what = (
+            f"Repeated on identical inputs, the call gave other bits in {drift['differing']} of "
+            f"its values, by up to {drift['largest']:.1e}. No seed can cure that."
+        )
+        remedy = f"PyTorch's deterministic mode does not cure it. {remedy}"
+        if drift["curable"]:
+            remedy = "Call `torch.use_deterministic_algorithms(True)`. With it, this call repeated."
+    elif drift := raw_drift.compare(runner, run):
+        what = (
+            "In two runs with one seed, every tensor whose pointer was taken held the same bits "
+            "before the launch, and this one held other bits after it."
+        )
+    else:
+        return None
     return Finding(DRIFT, drift["tensor"], drift["call"], what, remedy, CHAPTER)
 
 

@@ -85,6 +85,11 @@ def alias(tensor: Tensor) -> Tensor:
     )
 
 
+def flat(tensor: Tensor) -> Tensor:
+    """A copy of its elements in one dimension, which can be viewed as bytes."""
+    return alias(tensor).clone(memory_format=torch.contiguous_format).view(-1)
+
+
 def extent(tensor: Tensor) -> int:
     """How many elements of its storage lie from its first to its last."""
     steps = zip(tensor.shape, tensor.stride(), strict=True)

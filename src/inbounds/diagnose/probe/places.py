@@ -38,7 +38,9 @@ _recorded: dict[int, tuple[Stack, Any]] = {}  # by the sequence number of an aut
 def is_users(file: str) -> bool:
     if file.startswith(tuple(own_folders)):
         return True
-    return not file.startswith(("<", *_LIBRARIES)) and "/site-packages/" not in file
+    return (
+        not file.startswith(_LIBRARIES) and "/site-packages/" not in file and os.path.isfile(file)
+    )
 
 
 def frames(frame: FrameType | None) -> Iterator[FrameType]:

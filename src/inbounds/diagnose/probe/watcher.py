@@ -137,6 +137,8 @@ class Watcher:
             seen = traceback.extract_tb(error.__traceback__) if error else ()
             lines = [(f.filename, f.lineno or 0, f.name) for f in reversed(seen)]
             users = tuple(line for line in lines if places.is_users(line[0]))
+            if users[:1] == tuple(lines[:1]):  # the script's own check, some time after the launch
+                users = ()
             call = places.here(UNNAMED, RAW, users)
             self.journal.emit("fault", message=message, key=self.key, inside=False, call=call)
             self.finish()

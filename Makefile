@@ -9,7 +9,7 @@ CHAPTERS := $(basename $(notdir $(wildcard chapters/*.ipynb)))
 WORKERS ?= 2
 DCNV4 := dcnv4==1.0.0.post2
 
-.PHONY: all setup upstream execute html site-test check lint test bench clean
+.PHONY: all setup upstream execute html site-test check lint test bench bench-training bench-detectors clean
 
 all: $(SETUP)
 ifdef SETUP
@@ -27,9 +27,9 @@ setup: $(SETUP)
 	.venv/bin/python -m pip install -r requirements.txt -e .
 	touch $@
 
-# The real DCNv4, for its chapter and benchmarks. It compiles against the installed torch.
+# The libraries that chapters and benchmarks compare with. DCNv4 compiles against the installed torch.
 upstream: $(SETUP)
-	$(PYTHON) -m pip install ninja wheel setuptools
+	$(PYTHON) -m pip install ninja wheel setuptools scipy transformers
 	$(PYTHON) -m pip install --no-build-isolation $(DCNV4)
 
 execute: $(CHAPTERS:%=execute-%)
@@ -59,6 +59,9 @@ test: lint
 
 bench: $(SETUP)
 	$(PYTHON) -m benchmarks $(CASES)
+
+bench-training bench-detectors: bench-%: $(SETUP)
+	$(PYTHON) -m benchmarks.$*
 
 clean:
 	rm -rf _build

@@ -15,7 +15,7 @@ html:
 
 sphinx:
   local_extensions:
-    tools.speed: .
+    tools.results: .
   config:
     autodoc_member_order: bysource
     autodoc_typehints: none
@@ -31,7 +31,7 @@ sphinx:
       - sphinx_design
       - sphinx_external_toc
       - sphinx_togglebutton
-      - tools.speed
+      - tools.results
     html_context:
       default_mode: auto
     html_css_files: [book.css]

@@ -16,13 +16,17 @@ parts:
         title: torch-ash
       - file: chapters/04_grid_sample
         title: grid_sample
+      - file: chapters/05_your_own_bug
   - caption: The inbounds package
     chapters:
+      - file: book/use
       - file: book/operators
       - file: book/differences
       - file: book/diagnose
+      - file: book/tools
       - file: book/scatter
       - file: book/speed
+      - file: book/training
   - caption: The project
     chapters:
       - file: book/building

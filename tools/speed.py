@@ -1,15 +1,6 @@
-"""Sphinx directives that draw the book's speed figures from `benchmarks/results.json`."""
+"""The tables of each operator's speed, and of the detectors' cost."""
 
-import json
-from pathlib import Path
-from typing import Any
-
-from docutils import nodes
-from sphinx.application import Sphinx
-from sphinx.util.docutils import SphinxDirective
-
-RESULTS = Path(__file__).parents[1] / "benchmarks" / "results.json"
-Row = dict[str, Any]
+from tools.results import Row, directive, environment, load, table
 
 
 def ratio(row: Row) -> float:
@@ -23,7 +14,8 @@ def verdict(row: Row) -> str:
 
 
 def both(row: Row, key: str) -> str:
-    return " / ".join(f"{float(f'{row[side][key]:.3g}'):g}" for side in ("ours", "peer"))
+    figures = (float(f"{row[side][key]:.3g}") for side in ("ours", "peer"))
+    return " / ".join(f"{figure:g}" if figure else "<0.01" for figure in figures)
 
 
 def largest_kernels(row: Row) -> str:
@@ -31,43 +23,48 @@ def largest_kernels(row: Row) -> str:
     return ", ".join(f"`{name.removesuffix('_kernel')[:28]}` {ms:.2f}" for name, ms in kernels)
 
 
-class Speed(SphinxDirective):
-    """The directive's name picks the columns, and its argument the operator."""
-
-    optional_arguments = 1
-    final_argument_whitespace = True
-
-    def run(self) -> list[nodes.Node]:
-        results = json.loads(RESULTS.read_text(encoding="utf-8"))
-        if self.name == "speed-environment":
-            named = (f"{name}: {value}" for name, value in results["environment"].items())
-            return self.parse_text_to_nodes("; ".join(named) + ".")
-        rows = [row for row in results["rows"] if self.arguments in ([], [row["operator"]])]
-        if not rows:
-            raise self.error(f"{RESULTS.name} has no rows for {self.arguments}")
-
-        if self.name == "speed-ratios":
-            header = ["Case", "Shapes", "Peer's time / ours"]
-            cells = [[r["case"], r["shapes"], f"{ratio(r):.2f}×"] for r in rows if r["target"]]
-        elif self.name == "speed-misses":
-            header = ["Case", "Our largest kernels, ms"]
-            missed = [r for r in rows if ratio(r) < (r["target"] or 0)]
-            cells = [[f"{r['operator']}, {r['case']}", largest_kernels(r)] for r in missed]
-        else:
-            header = ["Case", "Ratio", "Target", "GPU ms", "Eager ms", "Peak MiB"]
-            cells = [
-                [f"{r['case']}<br><small>{r['shapes']}; {r['peer']['name']}</small>"]
-                + [f"{ratio(r):.2f}×", verdict(r)]
-                + [both(r, key) for key in ("gpu_ms", "eager_ms", "peak_mib")]
-                for r in rows
-            ]
-        lines = [f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *cells)]
-        table = self.parse_text_to_nodes("\n".join(lines))
-        table[0]["classes"] += ["speed"] if self.name == "speed-table" else []
-        return table
+def rows_of(operator: str) -> list[Row]:
+    return [row for row in load("results")["rows"] if row["operator"] == operator]
 
 
-def setup(app: Sphinx) -> dict[str, bool]:
-    for name in ("environment", "misses", "ratios", "table"):
-        app.add_directive(f"speed-{name}", Speed)
-    return {"parallel_read_safe": True}
+@directive
+def speed_environment() -> str:
+    return environment(load("results"))
+
+
+@directive
+def speed_ratios(operator: str) -> str:
+    rows = [[r["case"], r["shapes"], f"{ratio(r):.2f}×"] for r in rows_of(operator) if r["target"]]
+    return table(["Case", "Shapes", "Peer's time / ours"], rows)
+
+
+@directive
+def speed_misses() -> str:
+    missed = [row for row in load("results")["rows"] if ratio(row) < (row["target"] or 0)]
+    rows = [[f"{row['operator']}, {row['case']}", largest_kernels(row)] for row in missed]
+    return table(["Case", "Our largest kernels, ms"], rows)
+
+
+@directive
+def speed_table(operator: str) -> str:
+    rows = [
+        [f"{row['case']}<br><small>{row['shapes']}; {row['peer']['name']}</small>"]
+        + [f"{ratio(row):.2f}×", verdict(row)]
+        + [both(row, key) for key in ("gpu_ms", "eager_ms", "peak_mib")]
+        for row in rows_of(operator)
+    ]
+    return table(["Case", "Ratio", "Target", "GPU ms", "Eager ms", "Peak MiB"], rows, "speed")
+
+
+@directive
+def detector_cost() -> str:
+    results = load("detectors")
+    plain, *watched = results["rows"]
+    rows = [
+        [r["run"], f"{r['seconds']:.1f}", r["steps"], r["step_ms"]]
+        + [f"{r['step_ms'] / plain['step_ms']:.1f}×"]
+        for r in results["rows"]
+    ]
+    rows.append(["the whole diagnosis", f"{sum(r['seconds'] for r in watched):.1f}", "", "", ""])
+    header = ["Run", "Seconds", "Steps", "ms a step", "Slowdown"]
+    return f"{table(header, rows)}\n\n{environment(results)}"

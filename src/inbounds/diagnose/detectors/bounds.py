@@ -8,6 +8,7 @@ import dataclasses
 import itertools
 from collections import deque
 from collections.abc import Mapping
+from types import FrameType
 from typing import Any
 
 from torch import Tensor
@@ -19,7 +20,7 @@ from inbounds.diagnose.probe import places
 from inbounds.diagnose.probe.calls import RAW, Call, alias, tensors_in
 from inbounds.diagnose.probe.fences import CLOSED, OPEN, READS, Allocation, Fences, allocation_of
 from inbounds.diagnose.probe.journal import Journal
-from inbounds.diagnose.probe.names import Names
+from inbounds.diagnose.probe.names import Names, running_frames
 from inbounds.diagnose.probe.replay import Replay
 from inbounds.diagnose.probe.watcher import POINTERS_KEPT, UNNAMED, Watcher
 from inbounds.diagnose.report import OUT_OF_BOUNDS, CallInfo, Finding, TensorInfo
@@ -39,6 +40,7 @@ class Guarded(Watcher):
         super().__init__(plan, journal)
         self._taken: deque[Tensor] = deque(maxlen=POINTERS_KEPT)  # in this gap
         self._lines: places.Stack = ()
+        self._frames: list[FrameType] = []
 
     def run(self, call: Call) -> Any:
         if not call.foreign:
@@ -57,18 +59,19 @@ class Guarded(Watcher):
         self._check_taken()
         self.fences.written_slack(tensor)
         self._taken.append(tensor)
-        self._lines = places.stack()
+        self._lines, self._frames = places.stack(), running_frames()
         return tensor
 
     def gap_closed(self) -> None:
         self._check_taken()
         self._taken.clear()
+        self._frames = []
 
     def _check_taken(self) -> None:
         for tensor in self._taken:
             if reach := self.fences.written_slack(tensor):
                 call = places.here(UNNAMED, RAW, self._lines)
-                self._overrun(Names().describe(tensor, raw.ROLE), call, reach)
+                self._overrun(Names(self._frames).describe(tensor, raw.ROLE), call, reach)
 
     def _overrun(self, tensor: TensorInfo, call: CallInfo, reach: int) -> None:
         if not gpu.fault():  # a fault is examined more closely

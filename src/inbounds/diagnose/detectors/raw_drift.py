@@ -13,7 +13,7 @@ from inbounds.diagnose.detectors.raw import ROLE
 from inbounds.diagnose.probe import places
 from inbounds.diagnose.probe.calls import RAW, flat
 from inbounds.diagnose.probe.journal import Journal
-from inbounds.diagnose.probe.names import Names
+from inbounds.diagnose.probe.names import Names, running_frames
 from inbounds.diagnose.probe.watcher import UNNAMED, Watcher
 from inbounds.diagnose.runs import Run, Runner
 
@@ -35,7 +35,7 @@ class Digests(Watcher):
             self._visits[lines := places.stack()] += 1
             self._due = self._visits[lines].bit_count() == 1 and not gpu.capturing()
         if self._due:
-            self._call = places.here(UNNAMED, RAW)
+            self._call, self._frames = places.here(UNNAMED, RAW), running_frames()
             for reference in self.pointers.values():
                 taken = reference()
                 if taken is not None and id(taken) not in self._before and gpu.holds(taken):
@@ -48,9 +48,9 @@ class Digests(Watcher):
             if (after := _digest(tensor)) != digest:
                 self.journal.emit(
                     "launch", key=(self.key, number), before=before, after=after,
-                    tensor=Names().describe(tensor, ROLE), call=self._call,
+                    tensor=Names(self._frames).describe(tensor, ROLE), call=self._call,
                 )  # fmt: skip
-        self._due, self._before = None, {}
+        self._due, self._before, self._frames = None, {}, []
 
 
 def _digest(tensor: Tensor) -> str:

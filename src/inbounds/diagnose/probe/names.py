@@ -21,6 +21,14 @@ from inbounds.diagnose.walk import contents, members
 OBJECTS_SEARCHED, LONGEST_CONTAINER, NAMES_SHOWN = 200_000, 10_000, 3
 
 
+def running_frames() -> list[FrameType]:
+    frames = [*places.frames(sys._getframe(1))]
+    main = threading.main_thread()
+    if threading.current_thread() is not main:  # autograd's thread
+        frames += places.frames(sys._current_frames().get(main.ident or 0))
+    return [frame for frame in frames if not _is_machinery(frame)]
+
+
 class Names:
     """Every tensor that the running frames can reach, by path.
 
@@ -28,13 +36,11 @@ class Names:
     A library's names are used only for a tensor that the user has no name for.
     """
 
-    def __init__(self) -> None:
-        main = sys._current_frames()[threading.main_thread().ident or 0]
-        frames = [*places.frames(sys._getframe())]
-        if threading.current_thread() is not threading.main_thread():  # autograd's thread
-            frames += places.frames(main)
+    def __init__(self, frames: list[FrameType] | None = None) -> None:
+        """`frames` are those of an earlier moment, which keep their variables while held."""
+        frames = frames or running_frames()
         own = [frame for frame in reversed(frames) if places.is_users(frame.f_code.co_filename)]
-        others = [frame for frame in frames if frame not in own and not _is_machinery(frame)]
+        others = [frame for frame in frames if frame not in own]
         self._entered: dict[int, object] = {}
         scopes = [frame.f_locals for frame in own] + [frame.f_globals for frame in own]
         self._users = [found for scope in scopes for found in self._search(scope)]
@@ -110,6 +116,8 @@ def _children(value: object) -> list[tuple[str, object]]:
 
 
 def _is_machinery(frame: FrameType) -> bool:
+    if places.is_users(frame.f_code.co_filename):
+        return False
     package = frame.f_globals.get("__name__", "").partition(".")[0]
     return package in ("torch", "triton", "inbounds", *sys.stdlib_module_names, "__main__")
 

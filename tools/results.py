@@ -1,0 +1,51 @@
+"""Sphinx directives that draw the book's measured figures from the files in `benchmarks/`."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from docutils import nodes
+from sphinx.application import Sphinx
+from sphinx.util.docutils import SphinxDirective
+
+ROOT = Path(__file__).parents[1]
+Row = dict[str, Any]
+_WRITERS: dict[str, Callable[..., str]] = {}
+
+
+def directive(writer: Callable[..., str]) -> Callable[..., str]:
+    """Make a directive of a function that turns its argument, if any, into Markdown."""
+    _WRITERS[writer.__name__.replace("_", "-")] = writer
+    return writer
+
+
+def load(name: str) -> dict[str, Any]:
+    return json.loads((ROOT / "benchmarks" / f"{name}.json").read_text(encoding="utf-8"))
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]], style: str = "") -> str:
+    if not rows:
+        raise ValueError(f"There are no results for the table of {header}")
+    lines = [f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows)]
+    return "\n".join([":::{table}", f":class: {style}", "", *lines, ":::"] if style else lines)
+
+
+def environment(results: dict[str, Any]) -> str:
+    return "; ".join(f"{name}: {value}" for name, value in results["environment"].items()) + "."
+
+
+class Drawn(SphinxDirective):
+    optional_arguments = 1
+    final_argument_whitespace = True
+
+    def run(self) -> list[nodes.Node]:
+        return self.parse_text_to_nodes(_WRITERS[self.name](*self.arguments))
+
+
+def setup(app: Sphinx) -> dict[str, bool]:
+    from tools import speed, training  # noqa: F401
+
+    for name in _WRITERS:
+        app.add_directive(name, Drawn)
+    return {"parallel_read_safe": True}

@@ -1,0 +1,75 @@
+"""The tables and the plot of whole networks under the switch."""
+
+from matplotlib.figure import Figure
+
+from tools.results import ROOT, Row, directive, environment, load, table
+
+PLOT = "_build/figures/training.png"
+OUTCOMES = {"identical": "identical weights", "differ": "different weights", "raises": "an error"}
+
+
+def batch(row: Row) -> str:
+    return "{} × {}×{}".format(*row["size"])
+
+
+@directive
+def training_repeat() -> str:
+    rows = [
+        [
+            r["network"],
+            r["precision"],
+            *(OUTCOMES[r[s]["outcome"]] for s in ("upstream", "patched")),
+        ]
+        for r in load("training")["repeat"]["rows"]
+    ]
+    return table(["Network", "Precision", "Without the switch", "With it"], rows)
+
+
+@directive
+def training_agree() -> str:
+    rows = [
+        [r["network"]]
+        + [f"{a:.0e} / {b:.0e}" for a, b in zip(r["patched"], r["rounding"], strict=True)]
+        for r in load("training")["agree"]["rows"]
+    ]
+    return table(["Network", "Loss: switch / rounding", "Gradient: switch / rounding"], rows)
+
+
+@directive
+def training_timing() -> str:
+    results = load("training")["timing"]
+    rows = [
+        [r["network"], r["precision"], batch(r), r["upstream_ms"], r["patched_ms"]]
+        + [f"{r['patched_ms'] / r['upstream_ms']:.2f}×"]
+        for r in results["rows"]
+    ]
+    header = ["Network", "Precision", "Batch", "Without, ms", "With, ms", "With / without"]
+    return f"{table(header, rows)}\n\n{environment(results)}"
+
+
+@directive
+def training_plot() -> str:
+    rows = [row for row in load("training")["repeat"]["rows"] if row["precision"] == "float32"]
+    figure = Figure(figsize=(8, 5.5), dpi=130, layout="constrained", facecolor="white")
+    for axes, row in zip(figure.subplots(2, 2, sharex=True, sharey=True).flat, rows, strict=True):
+        for side, label, colour in (
+            ("upstream", "without", "#d1492e"),
+            ("patched", "with", "#2a6fb0"),
+        ):
+            gaps = row[side]["loss_gaps"]
+            axes.plot(range(1, len(gaps) + 1), gaps, color=colour, label=f"{label} the switch")
+        axes.set_title(row["network"])
+        axes.set_yscale("symlog", linthresh=1e-6)
+        axes.set(ylim=(-3e-7, 100), yticks=[0, 1e-6, 1e-4, 1e-2, 1, 100])
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    figure.supxlabel("training step")
+    figure.supylabel("difference between the two runs' losses")
+    (ROOT / PLOT).parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(ROOT / PLOT)
+    return f""":::{{figure}} /{PLOT}
+:alt: Four panels, one for each network. In each, a red line rises from zero and a blue one stays there.
+
+Two seeded float32 runs of each network. Without the switch their losses part, and with it they are equal
+at every step. Where PyTorch refuses to train without the switch, its error was turned into a warning.
+:::"""

@@ -60,9 +60,12 @@ def speed_table(operator: str) -> str:
 def detector_cost() -> str:
     results = load("detectors")
     plain, *watched = results["rows"]
+
+    def slowdown(row: Row) -> str:
+        return f"{row['step_ms'] / plain['step_ms']:.1f}×"
+
     rows = [
-        [r["run"], f"{r['seconds']:.1f}", r["steps"], r["step_ms"]]
-        + [f"{r['step_ms'] / plain['step_ms']:.1f}×"]
+        [r["run"], f"{r['seconds']:.1f}", r["steps"], r["step_ms"], slowdown(r)]
         for r in results["rows"]
     ]
     rows.append(["the whole diagnosis", f"{sum(r['seconds'] for r in watched):.1f}", "", "", ""])

@@ -8,6 +8,10 @@ PLOT = "_build/figures/training.png"
 OUTCOMES = {"identical": "identical weights", "differ": "different weights", "raises": "an error"}
 
 
+def ratio(row: Row) -> str:
+    return f"{row['patched_ms'] / row['upstream_ms']:.2f}×"
+
+
 def batch(row: Row) -> str:
     return "{} × {}×{}".format(*row["size"])
 
@@ -39,8 +43,7 @@ def training_agree() -> str:
 def training_timing() -> str:
     results = load("training")["timing"]
     rows = [
-        [r["network"], r["precision"], batch(r), r["upstream_ms"], r["patched_ms"]]
-        + [f"{r['patched_ms'] / r['upstream_ms']:.2f}×"]
+        [r["network"], r["precision"], batch(r), r["upstream_ms"], r["patched_ms"], ratio(r)]
         for r in results["rows"]
     ]
     header = ["Network", "Precision", "Batch", "Without, ms", "With, ms", "With / without"]
@@ -68,8 +71,8 @@ def training_plot() -> str:
     (ROOT / PLOT).parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(ROOT / PLOT)
     return f""":::{{figure}} /{PLOT}
-:alt: Four panels, one for each network. In each, a red line rises from zero and a blue one stays there.
+:alt: One panel for each network. In each, a red line rises from zero and a blue one stays there.
 
-Two seeded float32 runs of each network. Without the switch their losses part, and with it they are equal
-at every step. Where PyTorch refuses to train without the switch, its error was turned into a warning.
+Two seeded float32 runs of each network. Without the switch their losses part, and with it they are
+equal at every step. Where PyTorch refuses to train without it, the error was made a warning.
 :::"""

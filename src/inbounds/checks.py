@@ -46,17 +46,20 @@ def same_device(**arguments: Tensor | None) -> None:
             )
 
 
+def extent(tensor: Tensor) -> int:
+    """How many elements of its storage lie from its first to its last."""
+    if tensor.is_contiguous():
+        return tensor.numel()
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return 1 + sum((length - 1) * step for length, step in steps)
+
+
 def backed(named: Iterable[tuple[str, Tensor | None]]) -> None:
     """Each tensor's storage must still reach its last element. Offloading shrinks storages."""
     for name, value in named:
         if value is None or value.numel() == 0:
             continue
-        span = value.numel()
-        if not value.is_contiguous():
-            span = 1 + sum(
-                (n - 1) * step for n, step in zip(value.shape, value.stride(), strict=True)
-            )
-        needed = (value.storage_offset() + span) * value.element_size()
+        needed = (value.storage_offset() + extent(value)) * value.element_size()
         if (held := value.untyped_storage().nbytes()) < needed:
             raise ArgumentError(
                 f"`{name}` spans {needed} bytes, but its storage has {held}: it was freed or "

@@ -7,6 +7,12 @@ from types import ModuleType
 from typing import Any
 
 
+def find_after(finder: Any, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+    """What the finders behind this one would find."""
+    others = sys.meta_path[sys.meta_path.index(finder) + 1 :]
+    return next(filter(None, (other.find_spec(name, path) for other in others)), None)
+
+
 class _Hook:
     """A finder that lets the others find one module, and wraps its loader."""
 
@@ -16,14 +22,10 @@ class _Hook:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != self.name:
-            return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            if spec := finder.find_spec(name, path, target):
-                if spec.loader is not None:
-                    spec.loader = _Loader(spec.loader, self.action)  # type: ignore[assignment]
-                return spec
-        return None
+        spec = find_after(self, name, path) if name == self.name else None
+        if spec and spec.loader is not None:
+            spec.loader = _Loader(spec.loader, self.action)  # type: ignore[assignment]
+        return spec
 
 
 class _Loader:

@@ -45,9 +45,12 @@ def _shortcut(programs: int, constants: dict[str, Any], compiled: Any) -> Callab
     """A launch without Triton's search for the kernel, and without its profiler's hooks."""
     driver = triton.runtime.driver.active
     stream_of, device = driver.get_current_stream, driver.get_current_device()
-    run, handles = compiled.run, (compiled.function, compiled.packed_metadata, None, None, None)
     last = [constants[name] for name in compiled.src.fn.arg_names if name in constants]
-    return lambda *arguments: run(programs, 1, 1, stream_of(device), *handles, *arguments, *last)
+    # Reading the handle through `compiled` keeps its module loaded.
+    return lambda *arguments: compiled.run(
+        programs, 1, 1, stream_of(device), compiled.function, compiled.packed_metadata,
+        None, None, None, *arguments, *last,
+    )  # fmt: skip
 
 
 def cdiv(total: int, part: int) -> int:

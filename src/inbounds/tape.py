@@ -15,6 +15,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 TAPES_KEPT = 256
+_SEEN, _UNRECORDABLE = "seen once", "cannot be recorded"
+_recording = threading.Lock()  # dispatch modes set a flag that all threads share
 Slots = list[Any]  # a call's tensor arguments, then each tensor that it allocates
 
 
@@ -33,7 +35,7 @@ class Taped:
 
     def __init__(self, function: Callable[..., tuple[Tensor, ...]], tensors: int) -> None:
         self.function, self.tensors = function, tensors
-        self.tapes: dict[tuple[Any, ...], _Tape | None] = {}
+        self.tapes: dict[tuple[Any, ...], _Tape | str] = {}
 
     def __call__(self, *arguments: Any) -> tuple[Tensor, ...]:
         tensors = arguments[: self.tensors]
@@ -45,17 +47,21 @@ class Taped:
             ],
             *[tuple(c) if type(c) is list else c for c in arguments[self.tensors :]],
         )
-        if tape := self.tapes.get(key):
+        tape = self.tapes.get(key)
+        if isinstance(tape, _Tape):
             return tape.play(tensors)
-        if key not in self.tapes:
-            results = self.function(*arguments)
-            if len(self.tapes) >= TAPES_KEPT:
-                self.tapes.clear()
-            self.tapes[key] = None
+        if tape is _SEEN and _recording.acquire(blocking=False):
+            try:
+                with _Recorder(tensors) as recorder:
+                    results = self.function(*arguments)
+            finally:
+                _recording.release()
+            self.tapes[key] = recorder.finish(results) or _UNRECORDABLE
             return results
-        with _Recorder(tensors) as recorder:
-            results = self.function(*arguments)
-        self.tapes[key] = recorder.finish(results)
+        results = self.function(*arguments)
+        if tape is None and len(self.tapes) >= TAPES_KEPT:
+            self.tapes.clear()
+        self.tapes.setdefault(key, _SEEN)
         return results
 
 
@@ -116,7 +122,10 @@ class _Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs := kwargs or {}))
         results = list(result) if isinstance(result, list | tuple) else [result]
-        if self._launching or not all(isinstance(item, Tensor) for item in results):
+        if self._launching:
+            return result
+        if not all(isinstance(item, Tensor) for item in results):  # a value that Python may act on
+            self._sound = False
             return result
         new = [i for i, item in enumerate(results) if item.untyped_storage() not in self._slots]
         if "empty" in func.name():

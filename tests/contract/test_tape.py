@@ -62,6 +62,7 @@ def test_arguments_that_share_a_storage_or_lose_their_alignment(target):
     forget_tapes()
     for _ in range(3):
         sample(image, grid)
+    assert list(OPERATOR.taped_forward.tapes.values()) == [tape._UNRECORDABLE]
     for _ in range(3):
         assert_same_bits([sample(image, grid.clone()), sample(image, odd)], expected)
 

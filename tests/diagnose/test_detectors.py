@@ -22,10 +22,10 @@ class Block(torch.nn.Module):
 
 @pytest.fixture
 def found(diagnosis, simulated_gpu):
-    def run(source, kind, **options):
+    def run(source, kind, sure=True, **options):
         report = diagnosis(PRELUDE + source, env=simulated_gpu, **options)
         assert report.finding and report.finding.kind == kind, report
-        assert report.finding.sure == (kind != "crash") and report.exit_code == 1
+        assert report.finding.sure == sure and report.exit_code == 1
         assert len(str(report).splitlines()) <= 24, report
         assert type(report).from_json(report.to_json()) == report
         return report.finding
@@ -118,6 +118,7 @@ steady.sum()
 raw.copy(unsteady.data_ptr(), noise.ctypes.data, 2, 0, 0)
 """,
         "drift",
+        sure=False,
         skip="bounds",
     )
     assert finding.tensor.label == "`unsteady`" and "(unsteady" in finding.call.stack[0].source
@@ -151,7 +152,7 @@ raw.copy(out.data_ptr(), source.data_ptr(), 8, 0, 0)
 
 
 def test_a_fault_that_no_tensor_explains_is_called_unsure(found):
-    finding = found("torch.ones(1); raw.copy(8, 8, 1, 0, 0)", "crash", skip=["bounds"])
+    finding = found("torch.ones(1); raw.copy(8, 8, 1, 0, 0)", "crash", False, skip=["bounds"])
     assert finding.tensor is None and "not watched" in finding.what
 
 
@@ -163,6 +164,7 @@ class Wobble(torch.autograd.Function):
     def forward(ctx, x, scale): return x * scale
     @staticmethod
     def backward(ctx, grad): return device.wobble(grad), None
+import weakref; dead = weakref.proxy(torch.nn.ReLU())
 hidden = torch.nn.Linear(2, 5)(torch.randn(2))
 (Wobble.apply(hidden, torch.ones(1, requires_grad=True)) * 3).sum().backward()
 """,

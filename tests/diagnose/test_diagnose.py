@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
 import inbounds
 from inbounds import cli
@@ -17,10 +18,11 @@ from inbounds.diagnose import Report, diagnose
 COMMAND = [sys.executable, "-m", "inbounds", "diagnose"]
 NO_GPU = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
 FOREVER = """
-import itertools, os, sys, numpy, torch
+import itertools, os, subprocess, sys, numpy, torch
+apart = subprocess.Popen(["sleep", "600"], start_new_session=True)
 class Noise(torch.utils.data.IterableDataset):
     def __iter__(self):
-        open(sys.argv[1], "a").write(f"{os.getppid()} {os.getpid()} ")
+        open(sys.argv[1], "a").write(f"{os.getppid()} {os.getpid()} {apart.pid} ")
         return (torch.randn(3) for _ in itertools.count())
 model = torch.nn.Linear(3, 1)
 optimizer = torch.optim.Adam(model.parameters())
@@ -103,6 +105,47 @@ def test_a_script_that_cannot_run_is_no_finding(diagnosis, source, error):
 def test_an_error_that_the_script_catches_is_its_own_business(diagnosis):
     source = "import torch\ntry: torch.ones(2)[torch.tensor([5])]\nexcept IndexError: pass"
     assert diagnosis(source, skip=["drift"]).exit_code == 0
+
+
+def test_unusual_but_healthy_code_is_left_intact_and_blind_spots_are_named(diagnosis):
+    report = diagnosis("""
+import pickle, threading, multiprocessing, numpy, torch
+torch.manual_seed(0); numpy.random.seed(0)
+@torch.library.custom_op("user::noise", mutates_args=())
+def noise(x: torch.Tensor) -> torch.Tensor: return x + numpy.random.rand()
+noise(torch.ones(2))
+assert torch.eye(2).to_sparse().mul_(2).sum() == 4
+torch.func.jvp(lambda x: x * torch.ones(2), (torch.ones(2),), (torch.ones(2),))
+pickle.dumps(numpy.random.seed)
+for worker in (threading.Thread, multiprocessing.Process): worker(target=lambda: None).start()
+torch.compile(torch.sin)
+""")
+    assert report.exit_code == 0 and report.checks[3].status == "clear", report
+    for word in ("threads", "other processes", "torch.compile", "sparse"):
+        assert any(word in note for note in report.notes), report
+
+
+def test_the_time_limit_waits_for_a_checkpoint(diagnosis, tmp_path):
+    source = """
+import time, torch
+class Slow:
+    def __reduce__(self): time.sleep(0.3); torch.ones(1); return int, ()
+torch.save([torch.ones(1), Slow()], "last.pt")
+torch.ones(1)
+"""
+    assert "until `--seconds" in str(diagnosis(source, seconds=0.1, skip=["drift"]))
+    assert torch.load(tmp_path / "last.pt", weights_only=False)[1] == 0
+
+
+def test_a_failure_that_does_not_come_back_is_not_called_clear(diagnosis):
+    source = """
+import os, torch
+first = not os.path.exists("seen"); open("seen", "w")
+try: torch.ones(2)[torch.tensor([5 * first])]
+except IndexError as error: raise error from error
+"""
+    report = diagnosis(source, skip=["drift"])
+    assert report.exit_code == 2 and report.checks[2].status == "not checked", report
 
 
 def test_a_script_without_pytorch_calls_is_not_called_clear(diagnosis):

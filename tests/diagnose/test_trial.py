@@ -24,7 +24,9 @@ def test_the_offending_tensor_and_its_line_are_named(name):
     for module in expected.get("needs", ()):
         pytest.importorskip(module)
     finding = diagnosed(TRIAL / "bugs" / name).finding
-    assert finding and (finding.kind, finding.sure) == (expected["kind"], True)
+    assert finding and finding.kind == expected["kind"]
+    # Only a raw launch's pointers are seen, so its drift is never certain.
+    assert finding.sure == ((expected["kind"], expected["kernel"]) != ("drift", "raw kernel"))
     endings = tuple(f".{known}" for known in expected["names"])
     assert any(f".{path}".endswith(endings) for path in finding.tensor.names)
     assert any(expected["line"] in site.source for site in finding.call.stack)

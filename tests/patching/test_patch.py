@@ -95,6 +95,7 @@ def test_a_function_that_something_else_replaced_is_refused(monkeypatch):
 
 
 def test_where_dcnv4_is_not_installed_its_import_paths_give_ours(packages):
+    packages("DCNv4/README.md", "A checkout that was never built.")
     with inbounds.patch() as patch:
         import DCNv4
         from DCNv4.functions.dcnv4_func import DCNv4Function
@@ -104,7 +105,7 @@ def test_where_dcnv4_is_not_installed_its_import_paths_give_ours(packages):
         assert "DCNv4 (stand-in)" in patch.patched
         with pytest.raises(ImportError, match="has no `FlashDeformAttn`"):
             from DCNv4 import FlashDeformAttn  # noqa: F401
-    assert importlib.util.find_spec("DCNv4") is None
+    assert importlib.util.find_spec("DCNv4").origin is None and "DCNv4" not in sys.modules
 
 
 @pytest.mark.parametrize("imported_first", [False, True])

@@ -5,8 +5,10 @@ does not use torch does not pay for it.
 """
 
 import atexit
+import contextlib
 import os
 import runpy
+import signal
 import sys
 import types
 from pathlib import Path
@@ -22,6 +24,20 @@ def report_pending_fault() -> None:
     except RuntimeError as error:
         print(f"\nAt exit: {str(error).splitlines()[0]}", file=sys.stderr, flush=True)
         os._exit(1)
+
+
+def end_descendants(root: int) -> None:
+    """Also those in sessions of their own, like torchrun's workers, which a group kill misses."""
+    children: dict[int, list[int]] = {}
+    for status in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, IndexError):
+            parent = int(status.read_bytes().rpartition(b")")[2].split()[1])
+            children.setdefault(parent, []).append(int(status.parent.name))
+    found = children.pop(root, [])
+    for pid in found:
+        found += children.pop(pid, [])
+        with contextlib.suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
 
 
 def execute(*command: str) -> None:

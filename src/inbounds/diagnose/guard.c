@@ -152,11 +152,11 @@ static void close_fence(address fence) {
 }
 
 /* Put zeros behind one side of a tensor: `rights` is 1 to allow reads, 3 to allow writes too, and 0
- * to close the fence again. All open fences of a device share their memory. Returns 0 if the fence
- * could not be opened, as for memory from another allocator. */
-int open_fence(void *pointer, size_t size, int device, int after, int rights) {
+ * to close the fence again. All open fences of a device share their memory. Memory from another
+ * allocator has no fence, and is left as it is. */
+void open_fence(void *pointer, size_t size, int device, int after, int rights) {
     static uint64_t zeros[DEVICES];
-    if (!page || device >= DEVICES) return 0;
+    if (!page || device >= DEVICES) return;
     address fence = fence_of(pointer, size, after);
     properties memory = memory_on(device);
     access_rights access = {{1, device}, READ_WRITE};
@@ -164,8 +164,7 @@ int open_fence(void *pointer, size_t size, int device, int after, int rights) {
     void *previous = enter(device);
     close_fence(fence);
     if (!zeros[device]) TRY(cuMemCreate(zeros + device, FENCE, &memory, 0));
-    int opened = rights && opening_count < OPENINGS && !cuMemMap(fence, FENCE, 0, zeros[device], 0);
-    if (opened) {
+    if (rights && opening_count < OPENINGS && !cuMemMap(fence, FENCE, 0, zeros[device], 0)) {
         openings[opening_count++] = fence;
         TRY(cuMemSetAccess(fence, FENCE, &access, 1));
         TRY(cuMemsetD8_v2(fence, 0, FENCE));
@@ -175,7 +174,6 @@ int open_fence(void *pointer, size_t size, int device, int after, int rights) {
     }
     leave(previous);
     pthread_mutex_unlock(&lock);
-    return opened;
 }
 
 /* Alignment leaves a few bytes between a tensor and its fence. They hold MARK, so a write shows.

@@ -27,7 +27,12 @@ from inbounds.diagnose.runs import Failure, Run, Runner
 SECONDS, TIMEOUT = 20.0, 600.0
 LOG_LINES = 10
 SKIPPABLE = {"bounds": OUT_OF_BOUNDS, "drift": DRIFT}
-NOTICE = "The script will be run several times. Whatever it writes or sends, it may do each time."
+NOTICE = (
+    "The script will be run several times, and may be stopped midway. Whatever it writes or "
+    "sends, it may do each time."
+)
+ENDED = ("not checked", "the search ends at a finding")
+UNSETTLED = "a call failed, but replays did not trace that to one tensor"
 
 
 def _show(message: str) -> None:
@@ -79,7 +84,8 @@ def diagnose(
     inquiry = _Inquiry(runner, {SKIPPABLE[name] for name in skip})
     finding = inquiry.search()
     if finding and finding.kind in DETECTORS:
-        inquiry.checks[finding.kind] = ("found", "")
+        unsettled = [name for name, (_, detail) in inquiry.checks.items() if detail == UNSETTLED]
+        inquiry.checks |= dict.fromkeys(unsettled, ENDED) | {finding.kind: ("found", "")}
     done = tuple(Check(name, *inquiry.checks[name]) for name in DETECTORS)
     notes = tuple(dict.fromkeys(inquiry.notes))
     return Report(shown, finding, done, notes, inquiry.error, tuple(runner.history))
@@ -88,19 +94,20 @@ def diagnose(
 class _Inquiry:
     def __init__(self, runner: Runner, skipped: set[str]) -> None:
         self.runner, self.skipped = runner, skipped
-        self.checks = dict.fromkeys(DETECTORS, ("not checked", "the search ends at a finding"))
+        self.checks = dict.fromkeys(DETECTORS, ENDED)
         self.notes: list[str] = []
         self.error: str | None = None
         self.unexplained: Failure | None = None  # the first fault that no detector has claimed
 
     def search(self) -> Finding | None:
         first = self.runner.watch("wrong devices and bad indices", Watcher)
+        self.notes += [event["what"] for event in first.events.get("unwatched", ())]
         if first.error and (not first.position.calls or first.outcome.kind == Kind.UNAVAILABLE):
             self._skip("the script did not get that far", *DETECTORS)
             self.error = _ending(first)
             return None
         if not first.position.calls:
-            self._skip("no PyTorch call was seen, and child processes are not watched", *DETECTORS)
+            self._skip("no PyTorch call was seen", *DETECTORS)
             return None
         self._skip("left out on request", *self.skipped)
         finding = self._devices_and_indices(first) or self._bounds(first)
@@ -120,6 +127,8 @@ class _Inquiry:
             self._skip(reason, WRONG_DEVICE, OUT_OF_BOUNDS)
         elif failure and (finding := wrong_device.explain(self.runner, failure)):
             return finding
+        elif failure and failure.host and not failure.asserted:
+            self._skip(UNSETTLED, WRONG_DEVICE)
         else:
             self._clear(first, WRONG_DEVICE)
 
@@ -129,7 +138,8 @@ class _Inquiry:
             return finding
         if failure and not failure.exception:
             self.unexplained = failure
-            self.checks[BAD_INDEX] = ("not checked", "the call that faults could not be narrowed")
+        if failure and (failure.integers or failure.asserted):
+            self._skip(UNSETTLED, BAD_INDEX)
         else:
             self._clear(first, BAD_INDEX)
         return None

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from inbounds import checks
+from inbounds.diagnose.child import end_descendants
 from inbounds.diagnose.guard import SIDES, Side
 
 LOG_LIMIT = 1 << 20  # bytes kept from each end of a log
@@ -153,6 +154,8 @@ def classify(returncode: int, log: str) -> tuple[Kind, str]:
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
+    if process.returncode is None:
+        end_descendants(process.pid)
     if hasattr(os, "killpg"):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)

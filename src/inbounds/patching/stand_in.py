@@ -6,6 +6,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import NoReturn
 
+from inbounds.imports import find_after
 from inbounds.ops.dcnv4.function import DCNv4Function
 from inbounds.ops.dcnv4.module import DCNv4
 
@@ -20,14 +21,19 @@ MODULES = {
 
 
 class StandIn:
-    """A finder and loader. It goes last, so that a real package is found first."""
+    """A finder and loader. It gives way to a real package, but not to a mere folder."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         if name not in MODULES or ("." in name and not is_stand_in(sys.modules.get("DCNv4"))):
             return None
-        return ModuleSpec(name, self, origin=ORIGIN, is_package=True)  # type: ignore[arg-type]
+        found = find_after(self, name, path)
+        if found and found.origin and name == "DCNv4":
+            return found
+        spec = ModuleSpec(name, self, origin=ORIGIN, is_package=True)  # type: ignore[arg-type]
+        spec.submodule_search_locations = list((found and found.submodule_search_locations) or ())
+        return spec
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None

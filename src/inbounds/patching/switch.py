@@ -76,6 +76,8 @@ def _apply() -> None:
     _undo.callback(setattr, config, "cache_key_tag", config.cache_key_tag)
     config.cache_key_tag += "+inbounds"
 
+    sys.meta_path.insert(0, stand_in := StandIn())
+    _undo.callback(stand_in.remove)
     for module, action in (
         ("torch.nn.functional", partial(_swap_code, "grid_sample", routes.grid_sample_entry)),
         (
@@ -86,8 +88,6 @@ def _apply() -> None:
         ("ash.grid", _correct_ash),
     ):
         _undo.callback(when_imported(module, action))
-    sys.meta_path.append(stand_in := StandIn())
-    _undo.callback(stand_in.remove)
 
 
 def _forget_compiled() -> None:

@@ -5,18 +5,20 @@ an unseeded script cannot be mistaken for a drifting one.
 """
 
 import contextlib
+import random
+import sys
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from inbounds.diagnose import gpu
 from inbounds.diagnose.detectors import raw_drift
 from inbounds.diagnose.probe import places
-from inbounds.diagnose.probe.calls import Call, Snapshot, flat, tensors_in
+from inbounds.diagnose.probe.calls import Call, Snapshot, fits, flat, is_plain, tensors_in
 from inbounds.diagnose.probe.gradients import as_gradient
 from inbounds.diagnose.probe.journal import Journal
 from inbounds.diagnose.probe.names import Names
@@ -27,7 +29,6 @@ from inbounds.diagnose.text import place
 
 CHAPTER = "chapter 4, grid_sample (chapters/04_grid_sample.ipynb)"
 REPEATS, REPEATS_FOR_A_CURE = 3, 12
-SIGNATURES_KEPT = 100_000
 CUDNN, UNWRITTEN, UNSEEDED, FLAG = "cudnn", "unwritten", "unseeded", "flag"
 
 
@@ -42,22 +43,20 @@ class Difference(NamedTuple):
 class Repeats(raw_drift.Digests):
     def __init__(self, plan: dict[str, Any], journal: Journal) -> None:
         super().__init__(plan, journal)
-        self._seen: Counter[int] = Counter()
-        self._repeated = 0
+        self._repeated = self._passed_over = 0
         self._excused: set[str] = set()  # calls that differ in a way that is only noted
         self._unseeded = False
 
     def summary(self) -> dict[str, Any]:
         found = {"repeated": self._repeated, "unseeded": self.seeds.drawn_unseeded()}
-        return super().summary() | found
+        return super().summary() | found | {"passed_over": self._passed_over}
 
     def run(self, call: Call) -> Any:
         if not _is_repeatable(call) or gpu.capturing():
             return call.invoke()
-        if call.name not in self._excused and self._is_due(call):
-            # The call itself will raise whatever a repeat raises, unless that was for memory.
-            with contextlib.suppress(Exception):
-                self._examine(call)
+        signature = (call.name, *((t.shape, t.dtype) for t in tensors_in(call.args)))
+        if call.name not in self._excused and self._sparing.is_due(signature):
+            self._examine(call)
         if self._unseeded or not _may_draw(call) or call.foreign:
             return call.invoke()
         ours = [generator for generator in _generators(call) if generator.initial_seed() == SEED]
@@ -68,21 +67,22 @@ class Repeats(raw_drift.Digests):
             self.journal.emit("drawn", call=places.here(call.name, call.kind))
         return result
 
-    def _is_due(self, call: Call) -> bool:
-        """The 1st, 2nd, 4th, 8th... time that a call meets these shapes."""
-        signature = hash((call.name, *((t.shape, t.dtype) for t in tensors_in(call.args))))
-        if len(self._seen) > SIGNATURES_KEPT:
-            self._seen.clear()
-        self._seen[signature] += 1
-        return self._seen[signature].bit_count() == 1
-
     def _examine(self, call: Call) -> None:
-        with _repeating(call) as again:
-            difference = _compare(again, REPEATS)
+        given = [t for t in tree_leaves((call.args, call.kwargs)) if isinstance(t, Tensor)]
+        if not (all(map(is_plain, given)) and fits(given)):  # what it writes could not be undone
+            self._passed_over += 1
+            return
+        difference = cause = None
+        try:
+            with _repeating(call) as again:
+                if difference := _compare(again, REPEATS):
+                    cause = self._cause(again, difference)
+        except Exception:  # the call itself will raise it too, unless it was for lack of memory
+            self._passed_over += difference is None
+        else:
             self._repeated += 1
-            if difference is None:
-                return
-            cause = self._cause(again, difference)
+        if difference is None:
+            return
         if cause in (None, FLAG):
             names = Names()
             self.journal.emit(
@@ -136,13 +136,19 @@ def _repeating(call: Call) -> Iterator[Callable[[], list[tuple[str, Tensor]]]]:
     arguments = call.tensors()
     # Schemas do not own up to every write: cuDNN's batch norm and RNNs change their arguments.
     snapshot = Snapshot([tensor for _, tensor in arguments])
-    states = [(g, g.get_state()) for g in _generators(call)] if _may_draw(call) else []
+    states: list[tuple[Callable[[Any], object], Any]] = []
+    if _may_draw(call):
+        states += [(generator.set_state, generator.get_state()) for generator in _generators(call)]
+    if call.foreign:
+        states.append((random.setstate, random.getstate()))
+        if numpy := sys.modules.get("numpy.random"):
+            states.append((numpy.set_state, numpy.get_state()))
     written: list[int] | None = None
 
     def restore() -> None:
         snapshot.restore()
-        for generator, state in states:
-            generator.set_state(state)
+        for set_state, state in states:
+            set_state(state)
 
     def again() -> list[tuple[str, Tensor]]:
         nonlocal written
@@ -204,19 +210,24 @@ def explain(runner: Runner, run: Run) -> Finding | None:
     if drift := run.last("drift"):
         what = (
             f"Repeated on identical inputs, the call gave other bits in {drift['differing']} of "
-            f"its values, by up to {drift['largest']:.1e}. No seed can cure that."
+            f"its values, by up to {drift['largest']:.1e}. "
         )
+        own = drift["call"].name.startswith("aten::")
+        what += "No seed can cure that." if own else "It drifts, or keeps state of its own."
         remedy = f"PyTorch's deterministic mode does not cure it. {remedy}"
         if drift["curable"]:
             remedy = "Call `torch.use_deterministic_algorithms(True)`. With it, this call repeated."
     elif drift := raw_drift.compare(runner, run):
         what = (
             "In two runs with one seed, every tensor whose pointer was taken held the same bits "
-            "before the launch, and this one held other bits after it."
+            "before the launch, and this one held other bits after it. The launch's other "
+            "arguments could not be seen, and may have differed."
         )
     else:
         return None
-    return Finding(DRIFT, drift["tensor"], drift["call"], what, remedy, CHAPTER)
+    return Finding(
+        DRIFT, drift["tensor"], drift["call"], what, remedy, CHAPTER, "drift" in run.events
+    )
 
 
 def notes(run: Run) -> Iterator[str]:
@@ -229,6 +240,8 @@ def notes(run: Run) -> Iterator[str]:
     sources = [at(event) for event in run.events.get("drawn", ())]
     if sources := sources + [f"`{name}`" for name in run.last("end").get("unseeded", ())]:
         yield f"Unseeded: {', '.join(sources)} drew random numbers with no seed, so runs differ."
+    if count := run.last("end").get("passed_over"):
+        yield f"{count:,} calls were not repeated: they raised, or were sparse, nested or huge."
     reasons = {
         CUDNN: "varies, as cuDNN may until `torch.backends.cudnn.deterministic` is set",
         UNSEEDED: "varies until `torch.use_deterministic_algorithms(True)` is called",

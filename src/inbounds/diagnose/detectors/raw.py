@@ -61,7 +61,7 @@ class Gap(Watcher):
 
     def gap_closed(self) -> None:
         if self._open:
-            self.journal.emit("passed", through=True)
+            self.journal.emit("passed")
             self.finish()
 
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import hashlib
-from collections import Counter
 from typing import Any
 
 import torch
@@ -11,10 +10,10 @@ from torch import Tensor
 from inbounds.diagnose import gpu
 from inbounds.diagnose.detectors.raw import ROLE
 from inbounds.diagnose.probe import places
-from inbounds.diagnose.probe.calls import RAW, flat
+from inbounds.diagnose.probe.calls import RAW, fits, flat
 from inbounds.diagnose.probe.journal import Journal
 from inbounds.diagnose.probe.names import Names, running_frames
-from inbounds.diagnose.probe.watcher import UNNAMED, Watcher
+from inbounds.diagnose.probe.watcher import UNNAMED, Sparing, Watcher
 from inbounds.diagnose.runs import Run, Runner
 
 
@@ -26,19 +25,20 @@ class Digests(Watcher):
 
     def __init__(self, plan: dict[str, Any], journal: Journal) -> None:
         super().__init__(plan, journal)
-        self._visits: Counter[places.Stack] = Counter()
+        self._sparing = Sparing()
         self._due: bool | None = None  # None until this gap's first pointer
         self._before: dict[int, tuple[Tensor, str]] = {}
 
     def pointer_taken(self, tensor: Tensor) -> Tensor:
         if self._due is None:
-            self._visits[lines := places.stack()] += 1
-            self._due = self._visits[lines].bit_count() == 1 and not gpu.capturing()
+            self._due = self._sparing.is_due(places.stack()) and not gpu.capturing()
         if self._due:
             self._call, self._frames = places.here(UNNAMED, RAW), running_frames()
             for reference in self.pointers.values():
                 taken = reference()
-                if taken is not None and id(taken) not in self._before and gpu.holds(taken):
+                if taken is None or id(taken) in self._before:
+                    continue
+                if gpu.holds(taken) and fits([taken]):
                     self._before[id(taken)] = (taken, _digest(taken))
         return tensor
 

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,10 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
+from inbounds.checks import extent
+
 OPERATOR, EXTENSION, TRITON, RAW = "operator", "extension", "Triton kernel", "raw kernel"
+LARGEST_COPY = 1 << 30
 PYTORCH = ("aten", "prim", "prims", "profiler", "c10d", "_c10d_functional")
 
 
@@ -65,7 +68,7 @@ def is_plain(value: object) -> bool:
         and type(value).__torch_dispatch__ is Tensor.__torch_dispatch__
         and torch._C._has_storage(value)
         and value.layout == torch.strided
-        and not (value.is_meta or value.is_nested or value.is_quantized)
+        and not (value.is_meta or value.is_nested or value.is_quantized or value._is_zerotensor())
     )
 
 
@@ -90,12 +93,6 @@ def flat(tensor: Tensor) -> Tensor:
     return alias(tensor).clone(memory_format=torch.contiguous_format).view(-1)
 
 
-def extent(tensor: Tensor) -> int:
-    """How many elements of its storage lie from its first to its last."""
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    return 1 + sum((length - 1) * step for length, step in steps) if tensor.numel() else 0
-
-
 def unravel(index: int, shape: Sequence[int]) -> tuple[int, ...]:
     position = []
     for length in reversed(shape):
@@ -109,6 +106,11 @@ def _span(tensor: Tensor) -> Tensor:
     everything = torch.empty(0, dtype=torch.uint8, device=tensor.device)
     first, size = tensor.storage_offset(), tensor.element_size()
     return everything.set_(tensor.untyped_storage())[first * size : (first + extent(tensor)) * size]
+
+
+def fits(tensors: Iterable[Tensor]) -> bool:
+    """Whether copying these is affordable. One may be a whole data set, mapped from a file."""
+    return sum(extent(tensor) * tensor.element_size() for tensor in tensors) <= LARGEST_COPY
 
 
 class Snapshot:

@@ -14,7 +14,7 @@ def main(folder: str, *command: str) -> None:
     from torch.optim.optimizer import register_optimizer_step_post_hook
 
     from inbounds.diagnose import child
-    from inbounds.diagnose.probe import hooks, places
+    from inbounds.diagnose.probe import blind_spots, hooks, places
     from inbounds.diagnose.probe.journal import Journal
 
     plan = json.loads(Path(folder, "plan").read_text(encoding="utf-8"))
@@ -25,6 +25,7 @@ def main(folder: str, *command: str) -> None:
     elif spec := importlib.util.find_spec(command[1].partition(".")[0]):
         places.own_folders.extend(spec.submodule_search_locations or [spec.origin or "?"])
     hooks.install(watcher.on_call, watcher.on_pointer)
+    blind_spots.install(watcher.on_unwatched)
     register_optimizer_step_post_hook(watcher.on_step)
     os.register_at_fork(after_in_child=lambda: setattr(watcher, "active", False))
 

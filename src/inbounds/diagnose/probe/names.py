@@ -13,8 +13,9 @@ from types import FrameType
 import torch
 from torch import Tensor, nn
 
+from inbounds.checks import extent
 from inbounds.diagnose.probe import places
-from inbounds.diagnose.probe.calls import Call, extent, is_plain, unravel
+from inbounds.diagnose.probe.calls import Call, is_plain, unravel
 from inbounds.diagnose.report import CallInfo, TensorInfo
 from inbounds.diagnose.walk import contents, members
 
@@ -95,7 +96,7 @@ class Names:
             if issubclass(type(value), Tensor):
                 if not nn.parameter.is_lazy(value) and is_plain(value):  # type: ignore[arg-type]
                     yield path, value  # type: ignore[misc]
-            elif id(value) not in self._entered and not isinstance(value, int | float | str):
+            elif id(value) not in self._entered and type(value) not in (int, float, str):
                 self._entered[id(value)] = value
                 queue.extend((path + step, child) for step, child in _children(value))
 

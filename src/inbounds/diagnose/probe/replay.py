@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from inbounds.diagnose import gpu
-from inbounds.diagnose.probe.calls import Call, Snapshot
+from inbounds.diagnose.probe.calls import Call, Snapshot, fits
 from inbounds.diagnose.probe.names import Names
 from inbounds.diagnose.probe.watcher import Watcher
 
@@ -34,7 +34,7 @@ class Replay(Watcher):
         self, call: Call, replaced: Mapping[int, Tensor] | None = None, **facts: Any
     ) -> Any:  # fmt: skip
         """Make the call, and undo what it wrote. A trial with no `facts` is a control."""
-        snapshot = Snapshot([tensor for _, tensor in call.tensors()])
+        snapshot = Snapshot([tensor for _, tensor in call.tensors() if fits([tensor])])
         self.journal.emit("trial", **facts)
         try:
             result = self.attempt(call, replaced)

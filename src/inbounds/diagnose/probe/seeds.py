@@ -32,4 +32,6 @@ class Seeds:
             self._untouched.pop(module.__name__, None)
             seed(*args, **kwargs)
 
+        # Under its own name, it can be pickled for a DataLoader's workers.
+        seeded_by_script.__module__, seeded_by_script.__qualname__ = module.__name__, "seed"
         module.seed = seeded_by_script

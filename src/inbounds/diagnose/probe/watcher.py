@@ -7,12 +7,13 @@ import time
 import traceback
 import weakref
 from collections import Counter
+from collections.abc import Hashable
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
-from inbounds.diagnose import gpu
+from inbounds.diagnose import child, gpu
 from inbounds.diagnose.probe import places
 from inbounds.diagnose.probe.calls import RAW, Call, is_plain
 from inbounds.diagnose.probe.fences import Fences
@@ -20,7 +21,21 @@ from inbounds.diagnose.probe.journal import Journal, Key
 from inbounds.diagnose.probe.seeds import Seeds
 
 POINTERS_KEPT = 16
+_SAVERS = ("torch.serialization", "torch.storage", "torch.distributed.checkpoint", "safetensors")
 UNNAMED = "a launch through pointers"
+
+
+class Sparing:
+    """Picks the 1st, 2nd, 4th, 8th... time that something comes up, in bounded memory."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[int] = Counter()
+
+    def is_due(self, occasion: Hashable) -> bool:
+        if len(self._counts) > 100_000:
+            self._counts.clear()
+        self._counts[key := hash(occasion)] += 1
+        return self._counts[key].bit_count() == 1
 
 
 class _Thread(threading.local):
@@ -43,6 +58,7 @@ class Watcher:
         self.fences = Fences(plan["guard"]) if plan["guard"] else None
         self.seeds = Seeds()
         self._counts: Counter[str] = Counter()
+        self._unwatched: set[str] = set()
         self._thread = _Thread()
         self._started: float | None = None
         self._has_gpu = gpu.present()
@@ -108,6 +124,11 @@ class Watcher:
         finally:
             self._thread.busy = False
 
+    def on_unwatched(self, what: str) -> None:
+        if self.active and what not in self._unwatched:
+            self._unwatched.add(what)
+            self.journal.emit("unwatched", what=what)
+
     def on_step(self, *_: object) -> None:
         self.steps += 1
         if self.active and self.steps == self.plan["steps"]:
@@ -119,7 +140,9 @@ class Watcher:
         """The script has returned, or raised this."""
         self._thread.busy, self.active = True, False
         self._close_gap(always=True, error=error)
-        while error is not None:
+        seen = set()
+        while error is not None and id(error) not in seen:
+            seen.add(id(error))
             if _first_line(error) == self._raised.get("message"):
                 self.journal.emit("raised", **self._raised)
                 break
@@ -127,9 +150,9 @@ class Watcher:
         self.journal.emit("end", limit=None, **self.summary())
 
     def finish(self, limit: str | None = None) -> NoReturn:
-        """End the process here. The parent ends whatever it started."""
+        """End the process here, and whatever it started."""
         self.journal.emit("end", limit=limit, **self.summary())
-        sys.stdout.flush()
+        child.end_descendants(os.getpid())
         os._exit(0)
 
     def _close_gap(self, always: bool, error: BaseException | None = None) -> None:
@@ -163,8 +186,14 @@ class Watcher:
         """The clock starts with the GPU, so that loading data does not use it up."""
         if self._started is None:
             self._started = time.monotonic() if gpu.in_use() or not self._has_gpu else None
-        elif time.monotonic() - self._started > self.plan["seconds"]:
+        elif time.monotonic() - self._started > self.plan["seconds"] and not _is_saving():
             self.finish(limit="seconds")
+
+
+def _is_saving() -> bool:
+    """Stopping here would leave half a checkpoint where the user had a whole one."""
+    modules = (frame.f_globals.get("__name__", "") for frame in places.frames(sys._getframe()))
+    return any(module.startswith(_SAVERS) for module in modules)
 
 
 def _first_line(error: BaseException) -> str:

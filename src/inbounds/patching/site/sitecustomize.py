@@ -9,6 +9,7 @@ import importlib.util
 import os
 import runpy
 import sys
+from typing import Any
 
 _HERE = os.path.dirname(__file__)
 
@@ -25,9 +26,11 @@ def _patch_when_torch_arrives() -> None:
     class Early:
         """The stand-in for DCNv4 must be there even if that is the script's first import."""
 
-        def find_spec(self, name: str, path: object, target: object = None) -> None:
-            if name == "DCNv4":
-                importlib.import_module("torch")
+        def find_spec(self, name: str, path: object, target: object = None) -> Any:
+            if name != "DCNv4" or "torch" in sys.modules:
+                return None
+            importlib.import_module("torch")
+            return importlib.util.find_spec(name)
 
     sys.meta_path.insert(0, Early())
 

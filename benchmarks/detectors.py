@@ -19,6 +19,7 @@ def train(log: Path) -> None:
     model = torchvision.models.resnet18().cuda()
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
     images, file = torch.randn(64, 3, 224, 224, device="cuda"), log / str(time.time_ns())
+    file.write_text("0 inf")
     started = time.perf_counter()
     for step in range(1, STEPS + 1):
         optimizer.zero_grad()
@@ -40,6 +41,8 @@ def main() -> None:
     print(report)
     if plain.kind != "clean" or {check.status for check in report.checks} != {"clear"}:
         sys.exit(f"The script is healthy, so no check should have stopped. By itself: {plain}")
+    if any(steps == "0" for steps, _ in logs):
+        sys.exit("A run reached its limit before its first step had ended. Is the machine busy?")
     runs = [("the script by itself", round(plain.seconds, 2)), *report.runs]
     rows = [
         {"run": run, "seconds": seconds, "steps": int(steps), "step_ms": float(ms)}

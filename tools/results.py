@@ -20,8 +20,16 @@ def directive(writer: Callable[..., str]) -> Callable[..., str]:
     return writer
 
 
-def load(name: str) -> dict[str, Any]:
-    return json.loads((ROOT / "benchmarks" / f"{name}.json").read_text(encoding="utf-8"))
+class Unmeasured(LookupError):
+    """That benchmark has not been run to its end."""
+
+
+def load(name: str, part: str | None = None) -> dict[str, Any]:
+    path = ROOT / "benchmarks" / f"{name}.json"
+    results = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+    if not (results := results.get(part) if part else results):
+        raise Unmeasured(name, part)
+    return results
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]], style: str = "") -> str:
@@ -40,7 +48,11 @@ class Drawn(SphinxDirective):
     final_argument_whitespace = True
 
     def run(self) -> list[nodes.Node]:
-        return self.parse_text_to_nodes(_WRITERS[self.name](*self.arguments))
+        try:
+            text = _WRITERS[self.name](*self.arguments)
+        except Unmeasured:
+            text = "*No complete measurement is recorded yet.*"
+        return self.parse_text_to_nodes(text)
 
 
 def setup(app: Sphinx) -> dict[str, bool]:

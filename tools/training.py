@@ -24,9 +24,10 @@ def training_repeat() -> str:
             r["precision"],
             *(OUTCOMES[r[s]["outcome"]] for s in ("upstream", "patched")),
         ]
-        for r in load("training")["repeat"]["rows"]
+        for r in load("training", "repeat")["rows"]
     ]
-    return table(["Network", "Precision", "Without the switch", "With it"], rows)
+    header = ["Network", "Precision", "Without the switch", "With it"]
+    return f"{table(header, rows)}\n\n{environment(load('training', 'repeat'))}"
 
 
 @directive
@@ -34,14 +35,14 @@ def training_agree() -> str:
     rows = [
         [r["network"]]
         + [f"{a:.0e} / {b:.0e}" for a, b in zip(r["patched"], r["rounding"], strict=True)]
-        for r in load("training")["agree"]["rows"]
+        for r in load("training", "agree")["rows"]
     ]
     return table(["Network", "Loss: switch / rounding", "Gradient: switch / rounding"], rows)
 
 
 @directive
 def training_timing() -> str:
-    results = load("training")["timing"]
+    results = load("training", "timing")
     rows = [
         [r["network"], r["precision"], batch(r), r["upstream_ms"], r["patched_ms"], ratio(r)]
         for r in results["rows"]
@@ -52,7 +53,7 @@ def training_timing() -> str:
 
 @directive
 def training_plot() -> str:
-    rows = [row for row in load("training")["repeat"]["rows"] if row["precision"] == "float32"]
+    rows = [row for row in load("training", "repeat")["rows"] if row["precision"] == "float32"]
     figure = Figure(figsize=(8, 5.5), dpi=130, layout="constrained", facecolor="white")
     for axes, row in zip(figure.subplots(2, 2, sharex=True, sharey=True).flat, rows, strict=True):
         for side, label, colour in (

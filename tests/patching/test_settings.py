@@ -6,6 +6,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import inbounds
+from inbounds.ops.operator import Operator
 from tests.patching.network import Network, Warp, gradients
 from tests.support import assert_close, assert_same_bits
 
@@ -54,18 +55,24 @@ def test_checkpointing_changes_no_bit(device, x, routed, reentrant):
 def test_a_compiled_model_follows_the_switch(device, x, tmp_path, monkeypatch):
     """Inductor and its disk cache, which would keep serving whichever graph came first."""
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
-    model = (Network() if device == "cuda" else Warp()).to(device)
+    if device == "cpu":  # the interpreter's kernels stand in for CUDA's
+        if torch.cuda.is_available():
+            pytest.skip("the GPU runs these kernels")
+        monkeypatch.setattr(Operator, "uses_triton", lambda *_: True)
+    model = Network().to(device)
     compiled, expected = torch.compile(model, fullgraph=True), gradients(model, x)
 
-    def runs_ours():
+    def ours_that_run():
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as trace:
             assert_close(gradients(model, x, compiled), expected, roundings=20)
-        return any(event.name.startswith("inbounds::") for event in trace.events())
+        names = {event.name for event in trace.events() if event.name.startswith("inbounds::")}
+        return {name for name in names if name.endswith("_backward")}
 
-    assert not runs_ours()
+    routes = {"inbounds::grid_sample_backward", "inbounds::deform_conv2d_backward"}
+    assert not ours_that_run()
     with inbounds.patch():
-        assert runs_ours()
-    assert not runs_ours()
+        assert ours_that_run() == routes
+    assert not ours_that_run()
 
 
 def test_the_compiler_traces_both_routes_whole(device, x):

@@ -16,11 +16,12 @@ upstream: dict[str, Callable[..., Tensor]] = {}
 
 def is_ours(*tensors: object) -> bool:
     """Any CUDA tensor makes a call ours, so that a stray host tensor gets our error."""
-    return True in [isinstance(tensor, Tensor) and tensor.is_cuda for tensor in tensors]
+    return any(isinstance(tensor, Tensor) and tensor.is_cuda for tensor in tensors)
 
 
-def _stays(*tensors: object) -> bool:
-    return not is_ours(*tensors) or is_exported() or torch.fx.Proxy in map(type, tensors)
+def _stays(*tensors: Any) -> bool:
+    given = [tensor for tensor in tensors if tensor is not None]
+    return not is_ours(*given) or is_exported() or any(isinstance(t, torch.fx.Proxy) for t in given)
 
 
 def route_grid_sample(input: Tensor, grid: Tensor, *options: Any) -> Tensor:

@@ -3,13 +3,13 @@ ifeq ($(origin PYTHON),undefined)
 PYTHON := .venv/bin/python
 SETUP := .venv/installed
 endif
-export PYTHONPATH := $(CURDIR)/src$(if $(PYTHONPATH),:$(PYTHONPATH))
+export PYTHONPATH := $(CURDIR)/src:$(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
 
 CHAPTERS := $(basename $(notdir $(wildcard chapters/*.ipynb)))
 WORKERS ?= 2
 DCNV4 := dcnv4==1.0.0.post2
 
-.PHONY: all setup upstream execute html site-test check lint test bench bench-training bench-detectors clean
+.PHONY: all setup upstream execute html site-test check lint test bench bench-scaling bench-training bench-detectors clean
 
 all: $(SETUP)
 ifdef SETUP
@@ -60,7 +60,7 @@ test: lint
 bench: $(SETUP)
 	$(PYTHON) -m benchmarks $(CASES)
 
-bench-training bench-detectors: bench-%: $(SETUP)
+bench-scaling bench-training bench-detectors: bench-%: $(SETUP)
 	$(PYTHON) -m benchmarks.$*
 
 clean:

@@ -19,6 +19,7 @@ class Setup:
     ours: Function
     peers: Callable[[], dict[str, Function]]  # raises ImportError if the library is absent
     truth: Function | None = None  # what ours is checked against, if not the first peer
+    batched: tuple[int, ...] = (0, 1)  # the inputs that grow with the batch
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def _deform(shape: tuple[int, int, int, int], groups: int = 1, offset_groups: in
 
         return {"torchvision": call(deform_conv2d)}
 
-    return Setup(inputs, call(inbounds.deform_conv2d), peers)
+    return Setup(inputs, call(inbounds.deform_conv2d), peers, batched=(0, 1, 4))
 
 
 def _dcnv4(shape: tuple[int, int, int, int], groups: int) -> Setup:
@@ -131,7 +132,7 @@ def _sparse_grid(
         return {"torch-ash": call(theirs)}
 
     x = torch.rand(points, 3, device="cuda") * side * 0.08
-    return Setup((_randn(capacity, 512, features), x), call(ours), peers)
+    return Setup((_randn(capacity, 512, features), x), call(ours), peers, batched=(1,))
 
 
 RGB = (16, 3, 512, 512)

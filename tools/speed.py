@@ -57,6 +57,18 @@ def speed_table(operator: str) -> str:
 
 
 @directive
+def speed_scaling() -> str:
+    results = load("scaling")
+    rows = [
+        [f"{r['operator']}, {r['case']}", r["first_call_s"]]
+        + [f"{r['ten_times'][key] / r['once'][key]:.1f}×" for key in ("gpu_ms", "peak_mib")]
+        for r in results["rows"]
+    ]
+    header = ["Case", "First call, s", "GPU time at 10×", "Memory at 10×"]
+    return f"{table(header, rows)}\n\n{environment(results)}"
+
+
+@directive
 def detector_cost() -> str:
     results = load("detectors")
     plain, *watched = results["rows"]

@@ -12,6 +12,10 @@ def ratio(row: Row) -> str:
     return f"{row['patched_ms'] / row['upstream_ms']:.2f}×"
 
 
+def rough(value: float) -> str:
+    return f"{value:.0e}" if value else "0"
+
+
 def batch(row: Row) -> str:
     return "{} × {}×{}".format(*row["size"])
 
@@ -34,7 +38,7 @@ def training_repeat() -> str:
 def training_agree() -> str:
     rows = [
         [r["network"]]
-        + [f"{a:.0e} / {b:.0e}" for a, b in zip(r["patched"], r["rounding"], strict=True)]
+        + [f"{rough(a)} / {rough(b)}" for a, b in zip(r["patched"], r["rounding"], strict=True)]
         for r in load("training", "agree")["rows"]
     ]
     return table(["Network", "Loss: switch / rounding", "Gradient: switch / rounding"], rows)

@@ -44,4 +44,5 @@ sphinx:
         text: The Offending Tensor
     myst_heading_anchors: 3
     napoleon_use_ivar: true
+    python_use_unqualified_type_names: true
     nb_merge_streams: true

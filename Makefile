@@ -30,7 +30,7 @@ setup: $(SETUP)
 # The libraries that chapters and benchmarks compare with. DCNv4 compiles against the installed torch.
 upstream: $(SETUP)
 	$(PYTHON) -m pip install ninja wheel setuptools scipy transformers
-	$(PYTHON) -m pip install --no-build-isolation $(DCNV4)
+	$(PYTHON) -m pip install --no-cache-dir --no-build-isolation $(DCNV4)
 
 execute: $(CHAPTERS:%=execute-%)
 

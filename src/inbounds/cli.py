@@ -49,7 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         help="also set PyTorch's and cuBLAS's own flags. Seeding is left to the script",
     )  # fmt: skip
 
-    options = parser.parse_args(arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    options = parser.parse_args(_with_module_apart(parser, words))
     chosen = commands.choices[options.command]
     target = options.target[1:] if options.target[:1] == ["--"] else options.target
     if not target:
@@ -71,6 +72,14 @@ def _command(
     parser.add_argument("-m", dest="module", action="store_true", help="run a module, not a file")
     parser.add_argument("target", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     return parser
+
+
+def _with_module_apart(parser: argparse.ArgumentParser, words: list[str]) -> list[str]:
+    """Read `-mname` as Python does. After the script's name, such a word is the script's own."""
+    for i, word in enumerate(words):
+        if word.startswith("-m") and word != "-m" and not parser.parse_args(words[:i]).target:
+            return [*words[:i], "-m", word[2:], *words[i + 1 :]]
+    return words
 
 
 def _mention_misplaced(

@@ -25,12 +25,13 @@ def run(tmp_path, source, *command, **variables):
 
 
 @pytest.mark.parametrize(
-    ("target", "first"), [(["train.py"], "DCNv4"), (["-m", "train"], "inbounds")]
+    ("target", "first"),
+    [(["train.py"], "DCNv4"), (["-m", "train"], "inbounds"), (["-mtrain"], "inbounds")],
 )
 def test_arguments_and_the_exit_code_pass_through(tmp_path, target, first):
     source = f"""
 import sys
-assert "torch" not in sys.modules and sys.argv[1:] == ["--deterministic", "-m", "a b; $(c)"]
+assert "torch" not in sys.modules and sys.argv[1:] == ["--deterministic", "-m", "-ma b; $(c)"]
 import {first}, torch
 assert __name__ == "__main__" and is_patched() and not torch.are_deterministic_algorithms_enabled()
 sys.exit(7)
@@ -40,7 +41,7 @@ sys.exit(7)
             "import DCNv4", "sys.path[:] = filter(without, sys.path)\nimport DCNv4"
         )
         source = "import os\nwithout = lambda p: not os.path.isdir(p + '/DCNv4')" + source
-    code, log = run(tmp_path, source, *RUN, *target, "--deterministic", "-m", "a b; $(c)")
+    code, log = run(tmp_path, source, *RUN, *target, "--deterministic", "-m", "-ma b; $(c)")
     assert code == 7 and "--deterministic goes to the script" in log, log
 
 

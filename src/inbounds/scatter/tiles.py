@@ -60,8 +60,8 @@ def _index(samples: StoredSamples, count: int, tile: int) -> tuple[Tensor, ...]:
 
     Cells are numbered in sorted order, and only those that have samples.
     """
-    narrow = 8 * samples.cells < 2**31
-    labels = samples.keys.new_empty(count, dtype=torch.int32 if narrow else torch.int64)
+    small = 8 * samples.cells < 2**31
+    labels = samples.keys.new_empty(count, dtype=torch.int32 if small else torch.int64)
     constants, programs = {"CORNERS": samples.repeat, "TILE": tile}, cdiv(count, BLOCK)
     launch(label_cells_kernel, programs, samples.keys, labels, count, **constants, BLOCK=BLOCK)
     labels, order = labels.sort(stable=True)

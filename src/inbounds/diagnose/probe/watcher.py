@@ -139,8 +139,11 @@ class Watcher:
     def on_end(self, error: BaseException | None) -> None:
         """The script has returned, or raised this."""
         self._thread.busy, self.active = True, False
-        self._close_gap(always=True, error=error)
-        if users := [line for line in _lines_of(error) if places.is_users(line[0])]:
+        lines = _lines_of(error)
+        users = tuple(line for line in lines if places.is_users(line[0]))
+        # An error raised by the user's own line is a check, made some time after any launch.
+        self._close_gap(always=True, blamed=() if users[:1] == lines[:1] else users)
+        if users:
             self.journal.emit("traceback", stack=[places.site_of(line) for line in users])
         seen = set()
         while error is not None and id(error) not in seen:
@@ -157,13 +160,9 @@ class Watcher:
         child.end_descendants(os.getpid())
         os._exit(0)
 
-    def _close_gap(self, always: bool, error: BaseException | None = None) -> None:
+    def _close_gap(self, always: bool, blamed: tuple[places.Line, ...] = ()) -> None:
         if (always or self.pointers) and (message := gpu.fault()):
-            lines = _lines_of(error)
-            users = tuple(line for line in lines if places.is_users(line[0]))
-            if users[:1] == tuple(lines[:1]):  # the script's own check, some time after the launch
-                users = ()
-            call = places.here(UNNAMED, RAW, users)
+            call = places.here(UNNAMED, RAW, blamed)
             self.journal.emit("fault", message=message, key=self.key, inside=False, call=call)
             self.finish()
         self.gap_closed()
@@ -197,10 +196,10 @@ def _is_saving() -> bool:
     return any(module.startswith(_SAVERS) for module in modules)
 
 
-def _lines_of(error: BaseException | None) -> list[places.Line]:
+def _lines_of(error: BaseException | None) -> tuple[places.Line, ...]:
     """A traceback's lines, innermost first."""
     frames = traceback.extract_tb(error.__traceback__) if error else ()
-    return [(frame.filename, frame.lineno or 0, frame.name) for frame in reversed(frames)]
+    return tuple((frame.filename, frame.lineno or 0, frame.name) for frame in reversed(frames))
 
 
 def _first_line(error: BaseException) -> str:

@@ -15,7 +15,7 @@ html:
 
 sphinx:
   local_extensions:
-    tools.results: .
+    tools.site: .
   config:
     autodoc_member_order: bysource
     autodoc_typehints: none
@@ -31,7 +31,7 @@ sphinx:
       - sphinx_design
       - sphinx_external_toc
       - sphinx_togglebutton
-      - tools.results
+      - tools.site
     html_context:
       default_mode: auto
     html_css_files: [book.css]

@@ -2,7 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from tools.results import ROOT, Row, directive, environment, load, table
+from tools.site.tables import ROOT, Row, directive, environment, load, table
 
 PLOT = "_build/figures/training.png"
 OUTCOMES = {"identical": "identical weights", "differ": "different weights", "raises": "an error"}

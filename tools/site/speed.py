@@ -1,6 +1,6 @@
 """The tables of each operator's speed, and of the detectors' cost."""
 
-from tools.results import Row, directive, environment, load, table
+from tools.site.tables import Row, directive, environment, load, table
 
 
 def ratio(row: Row) -> float:

@@ -9,7 +9,7 @@ from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.util.docutils import SphinxDirective
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 Row = dict[str, Any]
 _WRITERS: dict[str, Callable[..., str]] = {}
 
@@ -55,9 +55,6 @@ class Drawn(SphinxDirective):
         return self.parse_text_to_nodes(text)
 
 
-def setup(app: Sphinx) -> dict[str, bool]:
-    from tools import speed, training  # noqa: F401
-
+def setup(app: Sphinx) -> None:
     for name in _WRITERS:
         app.add_directive(name, Drawn)
-    return {"parallel_read_safe": True}

@@ -4,23 +4,22 @@ PYTHON := .venv/bin/python
 SETUP := .venv/installed
 endif
 export PYTHONPATH := $(CURDIR)/src:$(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
+MAKEFLAGS += --no-print-directory
 
-CHAPTERS := $(basename $(notdir $(wildcard chapters/*.ipynb)))
 WORKERS ?= 2
-# Chapters run side by side, one for every four cores. One that prints its timings then runs alone.
-JOBS ?= $(shell echo $$(( ($$(getconf _NPROCESSORS_ONLN) + 3) / 4 )))
-TIMED := $(filter 05_your_own_bug,$(CHAPTERS))
+# What a chapter that studies a compiled library runs on: auto, real or reconstruction.
+LIBRARY ?= auto
+EXECUTE = $(PYTHON) -m tools.execute --library $(LIBRARY) $(if $(JOBS),--jobs $(JOBS))
 DCNV4 := dcnv4==1.0.0.post2
 
-.PHONY: all setup upstream execute html site-test check lint test bench bench-scaling bench-training bench-detectors clean
+.PHONY: all setup upstream execute record chapter html site-test check lint test clean
+.PHONY: bench bench-scaling bench-training bench-detectors
 
+# A chapter that fails gives status 1. The site is still built, and the last lines say so.
 all: $(SETUP)
-ifdef SETUP
-	@if command -v nvcc >/dev/null && $(PYTHON) -c 'import torch; exit(not torch.cuda.is_available())'; \
-	then $(MAKE) upstream || echo "DCNv4 did not build, so the cells that need it will not run."; fi
-endif
-	$(MAKE) execute
-	$(MAKE) html
+	@$(EXECUTE) || [ $$? -eq 1 ]
+	@$(MAKE) html
+	@$(PYTHON) -m tools.runs
 
 setup: $(SETUP)
 
@@ -36,21 +35,32 @@ upstream: $(SETUP)
 	$(PYTHON) -m pip install --no-cache-dir --no-build-isolation $(DCNV4)
 
 execute: $(SETUP)
-	@$(MAKE) --no-print-directory -j$(JOBS) $(addprefix execute-,$(filter-out $(TIMED),$(CHAPTERS)))
-	@$(if $(TIMED),$(MAKE) --no-print-directory execute-$(TIMED))
+	@$(EXECUTE)
 
 execute-%: $(SETUP)
-	$(PYTHON) -m tools.execute chapters/$*.ipynb
+	@$(EXECUTE) $*
+
+record: $(SETUP)
+	@$(PYTHON) -m tools.record --store
+
+record-%: $(SETUP)
+	@$(PYTHON) -m tools.record --store $*
+
+# The name travels in the environment, so that neither make nor the shell reads it as code.
+unexport NAME
+chapter: export CHAPTER_NAME := $(if $(filter command line,$(origin NAME)),$(value NAME))
+chapter: $(SETUP)
+	@$(PYTHON) -m tools.new_chapter
 
 html: $(SETUP)
 	$(PYTHON) -c 'from jupyter_book.cli.main import main; main()' build . --all --warningiserror --keep-going --quiet
 	@echo "Open _build/html/index.html"
 
 site-test: html
-	$(PYTHON) -m pytest tests/site --confcutdir tests/site -q
+	$(PYTHON) -m pytest tests/site --confcutdir tests/site -n $(WORKERS) -q
 
 check: $(SETUP)
-	$(PYTHON) -m tools.record chapters/*.ipynb
+	$(PYTHON) -m tools.record
 	$(PYTHON) -m pytest chapters --nbval --nbval-current-env --nbval-sanitize-with chapters/sanitize.cfg -n $(WORKERS) --dist loadfile -q
 
 lint: $(SETUP)

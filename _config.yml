@@ -2,13 +2,13 @@ title: The Offending Tensor
 author: The Offending Tensor's maintainers
 copyright: "2026"
 only_build_toc_files: true
-exclude_patterns: [".*", _build, build, src, tests]
+exclude_patterns: [".*", _build, build, src, tests, tools]
 
 execute:
   execute_notebooks: "off"  # the site shows the committed GPU runs
 
 parse:
-  myst_enable_extensions: [colon_fence]
+  myst_enable_extensions: [attrs_block, colon_fence]
 
 html:
   favicon: book/static/favicon.svg
@@ -42,6 +42,7 @@ sphinx:
       use_download_button: false
       logo:
         text: The Offending Tensor
+    html_copy_source: false  # a notebook does not run without its scripts, so archives are offered
     myst_heading_anchors: 3
     napoleon_use_ivar: true
     python_use_unqualified_type_names: true

@@ -5,6 +5,8 @@ parts:
     chapters:
       - file: book/symptoms
       - file: book/method
+      - file: book/glossary
+      - file: book/downloads
   - caption: Investigations
     numbered: 1
     chapters:
@@ -30,3 +32,5 @@ parts:
   - caption: The project
     chapters:
       - file: book/building
+      - file: book/writing
+      - file: book/code

@@ -62,10 +62,8 @@ def measure(prepared: dict[Case, dict[str, Step]]) -> Iterator[dict[str, Any]]:
 def summary(row: dict[str, Any]) -> str:
     ours, peer = row["ours"], row["peer"]
     pairs = (f"{key} {ours[key]:g}/{peer[key]:g}" for key in ("gpu_ms", "eager_ms", "peak_mib"))
-    target = f" (target {row['target']})" if row["target"] else ""
-    return (
-        f"{peer['gpu_ms'] / ours['gpu_ms']:.2f}x{target}; ours/{peer['name']}: {', '.join(pairs)}"
-    )
+    speed_up = peer["eager_ms"] / ours["eager_ms"]
+    return f"speed-up {speed_up:.2f}x; ours/{peer['name']}: {', '.join(pairs)}"
 
 
 def main() -> int:

@@ -1,47 +1,64 @@
-"""Run a chapter through papermill. Only a complete run replaces the committed notebook."""
+"""Run chapters through papermill. The runs go to `_build/runs`, and no tracked file changes."""
 
+import argparse
+import multiprocessing
 import os
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import nbformat
 import papermill
+import torch
 from ipykernel.kernelspec import write_kernel_spec
-from nbclient.exceptions import CellTimeoutError
+from nbclient.exceptions import CellTimeoutError, DeadKernelError
 from nbformat import NotebookNode
 
-from chapters.lab import NOT_RUN
-from tools import record
+from tools import runs
+from tools.chapter import Chapter, code_cells, named_chapters, read_notebook
+from tools.kernel import private_sockets
 
-CELL_SECONDS = 600
+CELL_SECONDS = 1200
+CORES_PER_CHAPTER, GPU_BYTES_PER_CHAPTER = 4, 8 * 2**30
 
 
-def run(path: Path, scratch: Path) -> NotebookNode:
-    """Execute with this interpreter, whichever kernels the user has installed."""
-    with tempfile.TemporaryDirectory() as folder:
+def run_with_papermill(chapter: Chapter, library: str) -> None:
+    """Use this interpreter, whichever kernels the user has installed."""
+    notebook = chapter.read()
+    for key in (runs.DIGESTS, runs.PARAMETERS):
+        notebook.metadata.pop(key, None)
+    has_choice = any(
+        "parameters" in cell.metadata.get("tags", ()) and "library" in cell.source
+        for cell in code_cells(notebook)
+    )
+    with tempfile.TemporaryDirectory() as folder, private_sockets() as config:
         write_kernel_spec(Path(folder) / "kernels" / "python3")
         os.environ["JUPYTER_PATH"] = folder
+        nbformat.write(notebook, chapter.own_run_path)
         papermill.execute_notebook(
-            path, scratch, kernel_name="python3", cwd=path.parent, progress_bar=False,
+            chapter.own_run_path,
+            chapter.own_run_path,
+            parameters={"library": library} if has_choice and library != "auto" else None,
+            kernel_name="python3",
+            cwd=chapter.path.parent,
+            progress_bar=False,
             execution_timeout=CELL_SECONDS,
-        )  # fmt: skip
-    return nbformat.read(scratch, as_version=4)
+            config=config,
+        )
 
 
 def tidy(notebook: NotebookNode) -> None:
-    """Drop the paths and clock times that papermill adds, and join text that arrived in pieces.
+    """Give the run the chapter's own cells, and join text that arrived in pieces.
 
     Warnings go to the terminal instead. They describe one installation, and name its paths.
     """
-    notebook.metadata.pop("papermill", None)
-    for cell in notebook.cells:
-        for key in ("papermill", "execution"):
-            cell.metadata.pop(key, None)
-        if not cell.metadata.get("tags"):
-            cell.metadata.pop("tags", None)
-    for cell in record.code_cells(notebook):
+    for cell in code_cells(notebook):
+        if "injected-parameters" in cell.metadata.get("tags", ()):
+            notebook.metadata[runs.PARAMETERS] = cell.source.strip()
+            notebook.cells.remove(cell)
         outputs: list[NotebookNode] = []
         for output in cell.outputs:
             if output.get("name") == "stderr":
@@ -53,29 +70,58 @@ def tidy(notebook: NotebookNode) -> None:
         cell.outputs = outputs
 
 
-def main(path: Path) -> int:
-    scratch = path.parents[1] / "_build" / "executed" / path.name
-    scratch.parent.mkdir(parents=True, exist_ok=True)
-    kept = f"The run is in _build/executed/{path.name}; the committed notebook is unchanged."
-    started = time.monotonic()
+def execute(chapter: Chapter, library: str = "auto") -> None:
+    print(f"Running {chapter.name}", flush=True)
+    chapter.own_run_path.parent.mkdir(parents=True, exist_ok=True)
+    started, code = time.monotonic(), chapter.code_digest()
     try:
-        notebook = run(path, scratch)
-    except (papermill.PapermillExecutionError, CellTimeoutError) as error:
-        print(f"{path.name} failed: {error}\n{kept}", file=sys.stderr)
-        return 1
+        run_with_papermill(chapter, library)
+    except (papermill.PapermillExecutionError, CellTimeoutError, DeadKernelError) as error:
+        print(f"{chapter.name} failed: {error}", file=sys.stderr, flush=True)
+        return
 
+    notebook = read_notebook(chapter.own_run_path)
     tidy(notebook)
-    texts = [out.get("text", "") for cell in record.code_cells(notebook) for out in cell.outputs]
-    skipped = [line for text in texts for line in text.splitlines() if line.startswith(NOT_RUN)]
-    if skipped:
-        print(f"{path.name}: {len(skipped)} cells did not run.", *sorted(set(skipped)), kept)
-        return 0
-    notebook.metadata[record.KEY] = record.digests(notebook, path)
-    nbformat.write(notebook, scratch)
-    scratch.replace(path)
-    print(f"{path.name}: complete in {time.monotonic() - started:.0f} s, and recorded.")
-    return 0
+    # The code may have been edited while it ran, so its digest is the one from the start.
+    notebook.metadata[runs.DIGESTS] = runs.Run(chapter, notebook).digests() | {"code": code}
+    nbformat.write(notebook, chapter.own_run_path)
+    print(f"{chapter.name} took {time.monotonic() - started:.0f} s", flush=True)
+
+
+def chapters_at_a_time() -> int:
+    """Each chapter starts several processes, and each process takes some of the GPU's memory."""
+    jobs = (os.cpu_count() or 1) // CORES_PER_CHAPTER
+    if torch.cuda.is_available():
+        jobs = min(jobs, torch.cuda.get_device_properties(0).total_memory // GPU_BYTES_PER_CHAPTER)
+    return max(jobs, 1)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="make execute", description=__doc__)
+    parser.add_argument("names", nargs="*", help="the chapters to run (default: all)")
+    parser.add_argument("--library", choices=["auto", "real", "reconstruction"], default="auto")
+    parser.add_argument("--jobs", type=int, help="how many chapters run at a time")
+    args = parser.parse_args()
+    if args.jobs is not None and args.jobs < 1:
+        parser.error("JOBS must be at least 1")
+
+    chapters = named_chapters(args.names)
+    for chapter in chapters:  # so that an interrupted command leaves no older run behind
+        chapter.own_run_path.unlink(missing_ok=True)
+    alone = [chapter for chapter in chapters if chapter.read().metadata.get("runs_alone")]
+    together = [chapter for chapter in chapters if chapter not in alone]
+    # Processes and not threads, since papermill changes the working directory.
+    jobs, context = args.jobs or chapters_at_a_time(), multiprocessing.get_context("fork")
+    try:
+        with ProcessPoolExecutor(jobs, context) as pool:
+            list(pool.map(partial(execute, library=args.library), together))
+        for chapter in alone:
+            execute(chapter, args.library)
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    return runs.summarise(chapters)
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]).absolute()))
+    sys.exit(main())

@@ -1,54 +1,45 @@
-"""Tie a chapter's committed outputs to the code that produced them.
+"""Check that each committed notebook is a recorded run, or make the latest run the recorded one.
 
-A complete run stores two digests in the notebook: one of its code cells, its scripts and `lab.py`,
-and one of its outputs. Prose can change freely. Anything else needs a new run.
+A run stores two digests in its notebook: one of its code cells, its scripts and `lab.py`, and one
+of its outputs. Prose can change freely. Anything else needs a new run.
 """
 
-import hashlib
-import json
+import argparse
 import sys
-from pathlib import Path
 
 import nbformat
-from nbformat import NotebookNode
 
-KEY = "recorded_run"
-
-
-def code_cells(notebook: NotebookNode) -> list[NotebookNode]:
-    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+from tools import runs
+from tools.chapter import Chapter, named_chapters
 
 
-def digests(notebook: NotebookNode, path: Path) -> dict[str, str]:
-    scripts = [*sorted(path.with_suffix("").glob("*.py")), *path.parent.glob("lab.py")]
-    code = [cell.source for cell in code_cells(notebook)]
-    code += [f"{script.name}\n{script.read_text(encoding='utf-8')}" for script in scripts]
-    parts = {"code": code, "outputs": [cell.outputs for cell in code_cells(notebook)]}
-    return {
-        name: hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()
-        for name, part in parts.items()
-    }
+def check(chapter: Chapter) -> bool:
+    if reason := runs.recorded_run(chapter).why_not_recordable():
+        remedy = f"make execute-{chapter.name} record-{chapter.name}"
+        print(f"{chapter.name} is not a recorded run: {reason}. Run `{remedy}`.", file=sys.stderr)
+    return reason is None
 
 
-def problem(path: Path) -> str | None:
-    """Why this notebook is not its recorded run, if it is not."""
-    notebook = nbformat.read(path, as_version=4)
-    recorded, current = notebook.metadata.get(KEY), digests(notebook, path)
-    if recorded is None:
-        return "it has no recorded run"
-    if recorded["code"] != current["code"]:
-        return "its code cells or scripts have changed since its recorded run"
-    if recorded["outputs"] != current["outputs"]:
-        return "its outputs are not those of its recorded run"
-    return None
+def store(chapter: Chapter) -> bool:
+    own = runs.own_run(chapter)
+    reason = own.why_not_recordable() if own else "`make execute` has not run it"
+    if reason:
+        print(f"{chapter.name} was not recorded: {reason}.", file=sys.stderr)
+    elif run := runs.complete_own_run(chapter):
+        run.notebook.metadata.pop(runs.PARAMETERS, None)
+        chapter.path.write_text(nbformat.writes(run.notebook) + "\n", encoding="utf-8")
+        print(f"{chapter.name} is recorded.")
+    return reason is None
 
 
-def main(paths: list[str]) -> int:
-    problems = {path: found for path in map(Path, paths) if (found := problem(path))}
-    for path, found in problems.items():
-        print(f"{path}: {found}. Run `make execute-{path.stem}` on a GPU.", file=sys.stderr)
-    return int(bool(problems))
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="the chapters (default: all)")
+    parser.add_argument("--store", action="store_true", help="record the latest run")
+    args = parser.parse_args()
+    done = [(store if args.store else check)(chapter) for chapter in named_chapters(args.names)]
+    return int(not all(done))
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())

@@ -5,10 +5,8 @@ import contextlib
 import json
 import math
 import os
-import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata, util
@@ -20,9 +18,10 @@ import torch
 import inbounds
 from benchmarks.measure import environment, store
 from benchmarks.training.networks import NETWORKS, Training, random_images
+from benchmarks.training.timing import timing
 
 RESULTS = Path(__file__).parents[1] / "training.json"
-STEPS, WARM_UP, TIMED = 50, 3, 21
+STEPS = 50
 SWITCH = ["-m", "inbounds", "run", "--deterministic"]
 Row = dict[str, Any]
 
@@ -94,26 +93,6 @@ def agree() -> Iterator[Row]:
         )
         passed = all(a <= 10 * max(b, 2**-23) for a, b in zip(patched, rounding, strict=True))
         yield {"network": name, "patched": patched, "rounding": rounding, "passed": passed}
-
-
-def timing() -> Iterator[Row]:
-    """Steps with and without the switch take turns, on one model."""
-    for name, network in NETWORKS.items():
-        training = Training(name)
-        for precision in ("float32", network.half):
-            seconds: dict[bool, list[float]] = {True: [], False: []}
-            for switch in (True, False) * (WARM_UP + TIMED):
-                with _switch(switch):
-                    torch.cuda.synchronize()
-                    started = time.perf_counter()
-                    training.step(network.full, precision)
-                    torch.cuda.synchronize()
-                    seconds[switch].append(time.perf_counter() - started)
-            ours, theirs = (1000 * statistics.median(s[WARM_UP:]) for s in seconds.values())
-            yield {
-                "network": name, "precision": precision, "size": network.full,
-                "patched_ms": round(ours, 1), "upstream_ms": round(theirs, 1), "passed": True,
-            }  # fmt: skip
 
 
 def _switch(on: bool) -> contextlib.AbstractContextManager[object]:

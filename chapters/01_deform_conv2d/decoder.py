@@ -1,49 +1,64 @@
-"""The report's model. Usage: decoder.py DEVICE [attribute|buffer|parameter] [SPREAD]"""
+"""The bug report's model, and one forward and backward pass of it."""
 
-import sys
+import argparse
 
+import fix
 import torch
 from torch import Tensor, nn
 from torchvision.ops import DeformConv2d
 
 
-class Block(nn.Module):
-    def __init__(self, inputs: int, outputs: int, offset: Tensor, held_as: str) -> None:
+class DeformLayer(nn.Module):
+    def __init__(self, inputs: int, outputs: int, offset: Tensor) -> None:
         super().__init__()
         self.conv = DeformConv2d(inputs, outputs, kernel_size=3, padding=1)
-        if held_as == "attribute":  # as in the report
-            self.offset = offset
-        elif held_as == "buffer":
-            self.register_buffer("offset", offset.detach())
-        else:
-            self.offset = nn.Parameter(offset.detach())
+        self.offset = offset
 
     def forward(self, x: Tensor) -> Tensor:
         return self.conv(x, self.offset)
 
 
 class Decoder(nn.Module):
+    """`held_as="attribute"` is the reported model. The other two use the fix."""
+
     def __init__(self, held_as: str = "attribute", spread: float = 1.0) -> None:
         super().__init__()
-        offsets = [(torch.rand(1, 18, 128, 128) * spread).requires_grad_() for _ in range(3)]
-        if held_as == "attribute":
-            self.offset1, self.offset2, self.offset3 = offsets
+
+        def layer(inputs: int, outputs: int) -> nn.Module:
+            offset = (torch.rand(1, 18, 128, 128) * spread).requires_grad_()
+            if held_as == "attribute":
+                return DeformLayer(inputs, outputs, offset)
+            return fix.DeformLayer(inputs, outputs, offset, held_as == "parameter")
+
         self.main = nn.Sequential(
-            *(Block(1, 2, offsets[0], held_as), nn.BatchNorm2d(2), nn.ReLU()),
-            *(Block(2, 2, offsets[1], held_as), nn.BatchNorm2d(2), nn.ReLU()),
-            Block(2, 1, offsets[2], held_as),
+            layer(1, 2),
+            nn.BatchNorm2d(2),
+            nn.ReLU(),
+            layer(2, 2),
+            nn.BatchNorm2d(2),
+            nn.ReLU(),
+            layer(2, 1),
         )
 
     def forward(self, x: Tensor) -> Tensor:
         return self.main(x)
 
 
-def main(device: str, held_as: str = "attribute", spread: str = "1") -> None:
-    model = Decoder(held_as, float(spread)).to(device)
-    out = model(torch.rand(1, 1, 128, 128, device=device))
-    out.mean().backward()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device")
+    parser.add_argument(
+        "--held-as", choices=["attribute", "buffer", "parameter"], default="attribute"
+    )
+    parser.add_argument("--spread", type=float, default=1, help="the largest offset")
+    args = parser.parse_args()
+
+    torch.manual_seed(0)
+    model = Decoder(args.held_as, args.spread).to(args.device)
+    out = model(torch.rand(1, 1, 128, 128, device=args.device))
+    out.square().mean().backward()
     print("output", tuple(out.cpu().shape))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

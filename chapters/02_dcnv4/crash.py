@@ -1,38 +1,39 @@
-"""A forward and backward pass of the real DCNv4 kernels, launched as in the report.
+"""One forward and one backward pass of DCNv4's kernels, sized as in the bug report."""
 
-Usage: crash.py BATCH ROW [D_STRIDE] [checked]
-"""
+import argparse
 
-import sys
-
+import fix
 import torch
 from DCNv4 import ext
 
-GROUPS, GROUP_WIDTH, TAPS, SIDE = 16, 12, 9, 64
-# Kernel size, stride, padding and dilation as (height, width); then offset_scale, im2col_step.
+GROUPS, GROUP_WIDTH, SIDE = 16, 12, 64
+CHANNELS = GROUPS * GROUP_WIDTH
+# Kernel size, stride, padding and dilation, each as (height, width). Then the groups,
+# their width, the offsets' scale, and the most images that one launch may take.
 OPTIONS = (3, 3, 1, 1, 1, 1, 1, 1, GROUPS, GROUP_WIDTH, 1.0, 256)
 
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("batch", type=int)
+parser.add_argument("row", type=int, help="the length of a row of offset_mask")
+parser.add_argument("--d-stride", type=int, default=1)
+parser.add_argument("--checked", action="store_true", help="use the fix's check")
+parser.add_argument("--widened", action="store_true", help="use the fix's layer")
+args = parser.parse_args()
 
-def check_row(offset_mask: torch.Tensor) -> None:
-    """The comparison that upstream lacks."""
-    if offset_mask.shape[3] < GROUPS * TAPS * 3:
-        raise ValueError(f"offset_mask rows hold {offset_mask.shape[3]}, need {GROUPS * TAPS * 3}")
+value = torch.randn(args.batch, SIDE, SIDE, CHANNELS, device="cuda")
+if args.widened:
+    offset_mask = fix.offset_mask_layer(CHANNELS, GROUPS).cuda()(value).detach()
+else:
+    offset_mask = torch.randn(args.batch, SIDE, SIDE, args.row, device="cuda")
+if args.checked:
+    fix.check_row(offset_mask, GROUPS)
 
+# After OPTIONS: remove_center, d_stride, the threads in a thread block, and softmax.
+out = ext.dcnv4_forward(value, offset_mask, *OPTIONS, 0, 4, 384, False)
+torch.cuda.synchronize()
+print("forward finished")
 
-def main(batch: int, row: int, d_stride: int = 1, checked: bool = False) -> None:
-    value = torch.randn(batch, SIDE, SIDE, GROUPS * GROUP_WIDTH, device="cuda")
-    offset_mask = torch.randn(batch, SIDE, SIDE, row, device="cuda")
-    if checked:
-        check_row(offset_mask)
-    out = ext.dcnv4_forward(value, offset_mask, *OPTIONS, 0, 4, 384, False)
-    torch.cuda.synchronize()
-    print("forward passed")
-    threads = GROUPS * GROUP_WIDTH // d_stride
-    grad = torch.ones_like(out)
-    ext.dcnv4_backward(value, offset_mask, *OPTIONS, grad, 0, d_stride, threads, False)
-    torch.cuda.synchronize()
-    print("backward passed")
-
-
-if __name__ == "__main__":
-    main(*(int(word) for word in sys.argv[1:4]), checked="checked" in sys.argv)
+grad, threads = torch.ones_like(out), CHANNELS // args.d_stride
+ext.dcnv4_backward(value, offset_mask, *OPTIONS, grad, 0, args.d_stride, threads, False)
+torch.cuda.synchronize()
+print("backward finished")

@@ -1,4 +1,4 @@
-"""Print the size of the segment that PyTorch's allocator requests for a tensor of each size."""
+"""For each size in bytes, print how much PyTorch's allocator asks the driver for."""
 
 import sys
 

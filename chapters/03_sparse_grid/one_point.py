@@ -1,13 +1,18 @@
-"""Query one point. Usage: one_point.py LIBRARY X Y Z [patched]"""
+"""Query one point. Usage: python one_point.py X Y Z [--fixed]"""
 
 import sys
 
+import ash
 import scene
 import torch
 
-grid = scene.build(sys.argv[1], patched="patched" in sys.argv)
-point = torch.tensor([[float(word) for word in sys.argv[2:5]]], device="cuda")
+if "--fixed" in sys.argv:
+    import fix  # noqa: F401
+
+grid = scene.build(ash)
+point = torch.tensor([[float(word) for word in sys.argv[1:4]]], device="cuda")
 _, cell, _, mask = grid.query(point / scene.CELL_SIZE)
 print(f"cell index {cell.item()}, mask {mask.item()}")
+
 features, _ = grid(point, interpolation="linear")
 print("features", *(f"{round(value, 4) + 0:.4f}" for value in features[0].tolist()))

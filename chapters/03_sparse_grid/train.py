@@ -1,31 +1,34 @@
-"""Query a million random points a step, as in the report, and print each step before it runs."""
+"""Query a million random points a step, as in the bug report."""
 
 import argparse
 
+import ash
 import scene
 import torch
+from torch import nn
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("library", choices=["ash", "reconstruction"])
 parser.add_argument("seed", type=int)
-parser.add_argument("first", type=int)
-parser.add_argument("stop", type=int)
+parser.add_argument("first", type=int, help="the first step to run")
+parser.add_argument("stop", type=int, help="the step to stop before")
 parser.add_argument("--keep", choices=["all", "inside", "outside"], default="all")
 parser.add_argument("--no-grad", action="store_true")
-parser.add_argument("--patched", action="store_true")
+parser.add_argument("--fixed", action="store_true")
 args = parser.parse_args()
+if args.fixed:
+    import fix  # noqa: F401
 
 torch.manual_seed(0)
 torch.set_grad_enabled(not args.no_grad)
-grid = scene.build(args.library, args.patched)
-decoder = torch.nn.Sequential(
-    torch.nn.Linear(3, 32), torch.nn.ReLU(), torch.nn.Linear(32, 1)
-).cuda()
+grid = scene.build(ash)
+decoder = nn.Sequential(nn.Linear(3, 32), nn.ReLU(), nn.Linear(32, 1)).cuda()
+
 for step in range(args.first, args.stop):
     print("step", step)
     points = scene.batch(args.seed, step)
     if args.keep != "all":
-        points = points[(points.abs() < scene.EDGE).all(1) == (args.keep == "inside")]
+        inside = (points.abs() < scene.EDGE).all(1)
+        points = points[inside if args.keep == "inside" else ~inside]
     features, _ = grid(points, interpolation="linear")
     loss = decoder(features).square().mean()
     if loss.requires_grad:

@@ -3,8 +3,14 @@
 from sphinx.application import Sphinx
 
 from tools.site import speed, tables, training  # noqa: F401 (importing adds their directives)
+from tools.site.address import add_repository_button
+from tools.site.downloads import write_all
+from tools.site.pages import add_to_source
 
 
 def setup(app: Sphinx) -> dict[str, bool]:
+    app.connect("config-inited", add_repository_button)
+    app.connect("source-read", add_to_source)
+    app.connect("build-finished", write_all)
     tables.setup(app)
     return {"parallel_read_safe": True}

@@ -1,24 +1,22 @@
 """The tables of each operator's speed, and of the detectors' cost."""
 
-from tools.site.tables import Row, directive, environment, load, table
+from tools.site.tables import Row, directive, environment, load, span, table
+
+OPERATORS = {
+    "grid_sample": "`grid_sample`",
+    "deform_conv2d": "`deform_conv2d`",
+    "dcnv4": "DCNv4",
+    "sparse grid": "the sparse grid",
+}
 
 
-def ratio(row: Row) -> float:
-    return row["peer"]["gpu_ms"] / row["ours"]["gpu_ms"]
+def speed_up(row: Row, key: str = "eager_ms") -> float:
+    """The original's time over ours, by the clock unless another key is given."""
+    return row["peer"][key] / row["ours"][key]
 
 
-def memory_share(row: Row) -> float:
-    return row["ours"]["peak_mib"] / row["peer"]["peak_mib"]
-
-
-def met(it_is: bool) -> str:
-    return "met" if it_is else "**missed**"
-
-
-def verdict(row: Row) -> str:
-    if row["target"] is None:
-        return ""
-    return f"{row['target']:g}×, {met(ratio(row) >= row['target'])}"
+def marked(row: Row) -> str:
+    return f"{speed_up(row):.2f}×" + (", **slower**" if speed_up(row) < 1 else "")
 
 
 def growth(row: Row, key: str) -> float:
@@ -45,52 +43,42 @@ def speed_environment() -> str:
 
 
 @directive
-def speed_ratios(operator: str) -> str:
-    rows = [[r["case"], r["shapes"], f"{ratio(r):.2f}×"] for r in rows_of(operator) if r["target"]]
-    return table(["Case", "Shapes", "Peer's time / ours"], rows)
+def speed_headline() -> str:
+    rows = []
+    for operator, title in OPERATORS.items():
+        speed_ups = [speed_up(row) for row in rows_of(operator)]
+        wins = [value for value in speed_ups if value >= 1]
+        losses = [value for value in speed_ups if value < 1]
+        counts = [
+            f"{len(part)} of {len(speed_ups)} cases: {span(part)}" if part else "no case"
+            for part in (wins, losses)
+        ]
+        rows.append([title, *counts])
+    return table(["Operator", "Faster in", "Slower in"], rows)
 
 
 @directive
-def speed_closest() -> str:
-    close = [row for row in load("results")["rows"] if ratio(row) < 1.05 * (row["target"] or 0)]
-    rows = [[f"{row['operator']}, {row['case']}", largest_kernels(row)] for row in close]
-    return table(["Case", "Our largest kernels, ms"], rows)
-
-
-@directive
-def speed_other_targets() -> str:
-    rows, scaling = load("results")["rows"], load("scaling")["rows"]
-    targets = [r for r in rows if r["target"]]
-    deform = [memory_share(r) for r in targets if r["operator"] == "deform_conv2d"]
-    others = [memory_share(r) for r in targets if r["operator"] != "deform_conv2d"]
-    measured = [
-        ("Peak memory of `deform_conv2d`, over torchvision's", deform, 1, "×"),
-        ("Peak memory of the others, over the peer's", others, 3, "×"),
-        *[
-            (f"Eager time of a tiny {r['operator']}", [r["ours"]["eager_ms"]], 0.4, " ms")
-            for r in rows
-            if r["case"] == "tiny"
-        ],
-        ("First call", [r["first_call_s"] for r in scaling], 15, " s"),
-        ("GPU time at ten times the size", [growth(r, "gpu_ms") for r in scaling], 10, "×"),
-        ("Memory at ten times the size", [growth(r, "peak_mib") for r in scaling], 10, "×"),
-    ]
-    lines = [
-        [what, f"{max(values):.3g}{unit}", f"{most:g}{unit}, {met(max(values) <= most)}"]
-        for what, values, most, unit in measured
-    ]
-    return table(["Figure", "Worst case", "At most"], lines)
+def speed_ups(operator: str) -> str:
+    rows = [[row["case"], row["shapes"], marked(row)] for row in rows_of(operator)]
+    return table(["Case", "Shapes", "Speed-up"], rows)
 
 
 @directive
 def speed_table(operator: str) -> str:
     rows = [
-        [f"{row['case']}<br><small>{row['shapes']}; {row['peer']['name']}</small>"]
-        + [f"{ratio(row):.2f}×", verdict(row)]
-        + [both(row, key) for key in ("gpu_ms", "eager_ms", "peak_mib")]
+        [f"{row['case']}<br><small>{row['shapes']}; against {row['peer']['name']}</small>"]
+        + [marked(row)]
+        + [both(row, key) for key in ("eager_ms", "gpu_ms", "peak_mib")]
         for row in rows_of(operator)
     ]
-    return table(["Case", "Ratio", "Target", "GPU ms", "Eager ms", "Peak MiB"], rows, "speed")
+    return table(["Case", "Speed-up", "Clock, ms", "GPU, ms", "Peak MiB"], rows, "speed")
+
+
+@directive
+def speed_gpu_losses() -> str:
+    losses = [row for row in load("results")["rows"] if speed_up(row, "gpu_ms") < 1]
+    rows = [[f"{row['operator']}, {row['case']}", largest_kernels(row)] for row in losses]
+    return table(["Case", "Our longest kernels, ms"], rows)
 
 
 @directive

@@ -1,22 +1,22 @@
-"""Sphinx directives that draw the book's measured figures from the files in `benchmarks/`."""
+"""Directives that write Markdown, mostly tables of the measurements in `benchmarks/`."""
 
 import json
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.util.docutils import SphinxDirective
 
-ROOT = Path(__file__).parents[2]
+from tools.chapter import ROOT
+
 Row = dict[str, Any]
-_WRITERS: dict[str, Callable[..., str]] = {}
+WRITERS: dict[str, Callable[..., str]] = {}
 
 
 def directive(writer: Callable[..., str]) -> Callable[..., str]:
     """Make a directive of a function that turns its argument, if any, into Markdown."""
-    _WRITERS[writer.__name__.replace("_", "-")] = writer
+    WRITERS[writer.__name__.replace("_", "-")] = writer
     return writer
 
 
@@ -39,8 +39,23 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], style: str = 
     return "\n".join([":::{table}", f":class: {style}", "", *lines, ":::"] if style else lines)
 
 
+def span(values: Sequence[float]) -> str:
+    low, high = (
+        f"{value:.2f}" if value < 10 else f"{value:.0f}" for value in (min(values), max(values))
+    )
+    return low if low == high else f"{low} to {high}"
+
+
 def environment(results: dict[str, Any]) -> str:
     return "; ".join(f"{name}: {value}" for name, value in results["environment"].items()) + "."
+
+
+def written(name: str, *arguments: str) -> str:
+    """The Markdown that a directive stands for."""
+    try:
+        return WRITERS[name](*arguments)
+    except Unmeasured:
+        return "*No complete measurement is recorded yet.*"
 
 
 class Drawn(SphinxDirective):
@@ -48,13 +63,9 @@ class Drawn(SphinxDirective):
     final_argument_whitespace = True
 
     def run(self) -> list[nodes.Node]:
-        try:
-            text = _WRITERS[self.name](*self.arguments)
-        except Unmeasured:
-            text = "*No complete measurement is recorded yet.*"
-        return self.parse_text_to_nodes(text)
+        return self.parse_text_to_nodes(written(self.name, *self.arguments))
 
 
 def setup(app: Sphinx) -> None:
-    for name in _WRITERS:
+    for name in WRITERS:
         app.add_directive(name, Drawn)

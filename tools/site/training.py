@@ -2,14 +2,22 @@
 
 from matplotlib.figure import Figure
 
-from tools.site.tables import ROOT, Row, directive, environment, load, table
+from tools.chapter import ROOT
+from tools.site.tables import Row, directive, environment, load, span, table
 
 PLOT = "_build/figures/training.png"
+SIDES = ("patched", "deterministic")
 OUTCOMES = {"identical": "identical weights", "differ": "different weights", "raises": "an error"}
 
 
-def ratio(row: Row) -> str:
-    return f"{row['patched_ms'] / row['upstream_ms']:.2f}×"
+def speed_up(row: Row, side: str) -> float:
+    """Stock PyTorch's time for a step, over that of the "patched" or "deterministic" side."""
+    return row["upstream_ms"] / row[f"{side}_ms"]
+
+
+def speed_up_range(side: str, *networks: str) -> str:
+    rows = [row for row in load("training", "timing")["rows"] if row["network"] in networks]
+    return span([speed_up(row, side) for row in rows])
 
 
 def rough(value: float) -> str:
@@ -48,11 +56,27 @@ def training_agree() -> str:
 def training_timing() -> str:
     results = load("training", "timing")
     rows = [
-        [r["network"], r["precision"], batch(r), r["upstream_ms"], r["patched_ms"], ratio(r)]
+        [f"{r['network']}<br><small>{r['precision']}; batch of {batch(r)}</small>"]
+        + [r["upstream_ms"]]
+        + [f"{speed_up(r, side):.2f}× ({r[f'{side}_ms']} ms)" for side in SIDES]
         for r in results["rows"]
     ]
-    header = ["Network", "Precision", "Batch", "Without, ms", "With, ms", "With / without"]
-    return f"{table(header, rows)}\n\n{environment(results)}"
+    header = ["Network", "Stock, ms", "Speed-up, switch alone", "With `--deterministic`"]
+    return f"{table(header, rows, 'speed')}\n\n{environment(results)}"
+
+
+@directive
+def training_headline() -> str:
+    def ranges(*networks: str) -> str:
+        alone, both = (speed_up_range(side, *networks) for side in SIDES)
+        return f"{both} ({alone} without `--deterministic`)"
+
+    return (
+        "Under `inbounds run --deterministic`, a training step's speed-up is "
+        f"{ranges('RAFT', 'RT-DETR')} for two networks that call `grid_sample`, "
+        f"{ranges('deformable ResNet-50')} for a deformable ResNet, and "
+        f"{ranges('DCNv4 network')} for a DCNv4 network."
+    )
 
 
 @directive

@@ -19,6 +19,9 @@ sphinx:
   config:
     autodoc_member_order: bysource
     autodoc_typehints: none
+    # Only what can be pasted and run gets a copy button.
+    copybutton_selector: >-
+      div.highlight pre:not(:is(.cell_output, .excerpt, .highlight-diff, .highlight-text) *)
     # This replaces Jupyter Book's own list, whose sphinx_thebe throws a script error on every page.
     extensions:
       - jupyter_book
@@ -34,8 +37,12 @@ sphinx:
       - tools.site
     html_context:
       default_mode: auto
-    html_css_files: [book.css]
-    html_js_files: [book.js]
+    html_css_files: [book.css, code.css, controls.css, figures.css, tables.css]
+    html_js_files:
+      - controls.js
+      - figures.js
+      - scroll-cues.js
+      - tables.js
     html_static_path: [book/static]
     html_theme_options:
       navbar_persistent: []  # or a second header appears, and takes the menu button's clicks

@@ -1,7 +1,9 @@
 // What is wrong with the page as drawn, as a list of [check, detail].
-() => {
+async () => {
   const CONTRAST = 4.5; // WCAG AA
   const OUTPUT_LINES = 30;
+  const PHONE = 390;
+  const LAPTOP = 1280;
   // A chapter's figure has 11-point labels at 130 dpi. At this scale they are 11 pixels high.
   const LEGIBLE_SCALE = 0.55;
 
@@ -19,6 +21,20 @@
   }
   // The other checks cover what is folded too.
   for (const fold of article.querySelectorAll("details")) fold.open = true;
+  // The page takes a few frames to notice what now scrolls.
+  for (let frame = 0; frame < 3; frame++) await new Promise(requestAnimationFrame);
+  for (const fadeIn of article.getAnimations({ subtree: true })) fadeIn.finish();
+
+  const scrolls = (box) =>
+    box.scrollWidth > box.clientWidth && ["auto", "scroll"].includes(style(box).overflowX);
+  for (const box of [...article.querySelectorAll(":not(span, textarea)")].filter(scrolls)) {
+    const cue = box.previousElementSibling;
+    if (!cue?.matches(".scroll-cue") || !cue.checkVisibility()) faults.push(["cue", quote(box)]);
+    if (box.tabIndex < 0) faults.push(["keyboard", `${quote(box)} scrolls and has no tab stop`]);
+    const holds = (tag) => box.matches(`${tag}, :has(${tag})`);
+    if (innerWidth >= LAPTOP && holds("pre")) faults.push(["code scrolls", quote(box)]);
+    if (innerWidth <= PHONE && holds("table")) faults.push(["wide table", quote(box)]);
+  }
 
   for (const image of article.querySelectorAll("img")) {
     const name = image.src.split("/").pop();
@@ -38,6 +54,11 @@
     const { data, parentElement } = walker.currentNode;
     const visible = { opacityProperty: true, visibilityProperty: true };
     if (data.trim() && parentElement.checkVisibility(visible)) texts.add(parentElement);
+  }
+  // A stacked table's header row is only for screen readers.
+  for (const row of article.querySelectorAll("tr")) {
+    if (style(row).clipPath === "none") continue;
+    for (const element of row.querySelectorAll("*")) texts.delete(element);
   }
 
   const { scrollWidth, clientWidth } = document.documentElement;

@@ -9,8 +9,17 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from sphinx_external_toc.parsing import parse_toc_yaml
+
 CHECKS = Path(__file__).with_name("checks.js").read_text(encoding="utf-8")
-SCREENS = {"desktop": {"width": 1366, "height": 768}, "phone": {"width": 360, "height": 740}}
+SCREENS = {
+    "desktop": {"width": 1280, "height": 768},
+    "phone": {"width": 390, "height": 780},
+    "small phone": {"width": 360, "height": 740},
+}
+ROOT = Path(__file__).parents[2]
+TOC = parse_toc_yaml(ROOT / "_toc.yml")
+PAGES = [name.removesuffix(".md").removesuffix(".ipynb") for name in TOC]
 
 
 class QuietHandler(SimpleHTTPRequestHandler):

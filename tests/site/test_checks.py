@@ -13,7 +13,10 @@ SOUND = f"""<!doctype html>
 <article>
   <h1 id="title">Sound</h1>
   <a href="page.html#title">A link</a>
-  <pre style="overflow-x: auto">{WIDE}</pre>
+  <div class="scroll-cue">Scroll for more</div>
+  <pre style="overflow-x: auto" tabindex="0">{"w" * 100}</pre>
+  <div class="scroll-cue">Scroll for more</div>
+  <div style="overflow: auto" tabindex="0"><table><tr><td>A cell</td></tr></table></div>
   <figure>
     <a href="plot.svg"><img src="plot.svg" alt="A plot"></a>
     <figcaption>A caption</figcaption>
@@ -29,6 +32,10 @@ PLANTED = {
     "clipped text": ("overflow-x: auto", "overflow-x: hidden", {"overflow"}),
     "wide image": ("max-width: 100%", "", {"overflow"}),
     "wide footer": ("</article>", f"</article><p>{WIDE}", {"overflow"}),
+    "wide table": ("A cell", WIDE, {"wide table"}),
+    "no cue": ('class="scroll-cue"', "", {"cue"}),
+    "hidden cue": ('class="scroll-cue"', 'class="scroll-cue" hidden', {"cue"}),
+    "no tab stop": ('tabindex="0"', 'tabindex="-1"', {"keyboard"}),
     "missing image": ('src="plot.svg"', 'src="gone.svg"', {"image", "console"}),
     "shrunk image": ('<a href="plot.svg">', "<a>", {"illegible"}),
     "no alt": ('alt="A plot"', "", {"alt"}),
@@ -50,10 +57,10 @@ PLANTED = {
 def faults(tab, tmp_path):
     (tmp_path / "plot.svg").write_text(PLOT)
 
-    def of(html):
+    def of(html, screen="phone"):
         (tmp_path / "page.html").write_text(html)
         with serve(tmp_path) as site:
-            return site.faults(tab("phone"), "page.html")
+            return site.faults(tab(screen), "page.html")
 
     return of
 
@@ -65,6 +72,12 @@ def test_a_sound_page_passes(faults):
 @pytest.mark.parametrize(("old", "new", "checks"), PLANTED.values(), ids=PLANTED)
 def test_a_planted_fault_fails_its_check(faults, old, new, checks):
     assert set(faults(SOUND.replace(old, new))) == checks
+
+
+def test_code_may_scroll_on_a_phone_but_not_on_a_laptop(faults):
+    longer = SOUND.replace("w" * 100, WIDE)
+    assert faults(longer, "phone") == faults(SOUND, "desktop") == {}
+    assert set(faults(longer, "desktop")) == {"code scrolls"}
 
 
 def test_a_request_to_another_server_is_a_fault(faults, tmp_path):

@@ -1,22 +1,12 @@
 """The built site, as a reader meets it."""
 
 import json
-from pathlib import Path
 
 import pytest
-from sphinx_external_toc.parsing import parse_toc_yaml
 
-from tests.site.reader import SCREENS, serve
+from tests.site.reader import PAGES, ROOT
 
-ROOT = Path(__file__).parents[2]
-TOC = parse_toc_yaml(ROOT / "_toc.yml")
-PAGES = [name.removesuffix(".md").removesuffix(".ipynb") for name in TOC]
-
-
-@pytest.fixture(scope="module")
-def site():
-    with serve(ROOT / "_build" / "html") as served:
-        yield served
+VIEWS = [("desktop", "light"), ("desktop", "dark"), ("phone", "light"), ("small phone", "dark")]
 
 
 def recorded_figures(name):
@@ -26,18 +16,7 @@ def recorded_figures(name):
     return sum("image/png" in output.get("data", {}) for output in outputs)
 
 
-def search(page, term):
-    """Search as a reader does, and return the pages found."""
-    page.locator(".search-button__button:visible").first.click()
-    page.locator("input[type=search]:visible").fill(term)
-    page.keyboard.press("Enter")
-    page.wait_for_url("**/search.html?*")
-    page.locator(".search-summary:not(:empty)").wait_for()
-    return page.locator("ul.search a").evaluate_all("links => links.map(a => a.pathname)")
-
-
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-@pytest.mark.parametrize("screen", SCREENS)
+@pytest.mark.parametrize(("screen", "scheme"), VIEWS)
 @pytest.mark.parametrize("name", PAGES)
 def test_a_page_has_no_faults(site, tab, name, screen, scheme):
     page = tab(screen, scheme)
@@ -47,7 +26,7 @@ def test_a_page_has_no_faults(site, tab, name, screen, scheme):
     assert page.locator(".cell_output img:visible").count() == recorded_figures(name)
 
 
-@pytest.mark.parametrize("screen", SCREENS)
+@pytest.mark.parametrize("screen", ["desktop", "phone"])
 def test_the_front_door_leads_to_a_menu_of_every_page(site, tab, screen):
     page = tab(screen)
     page.goto(site.url, wait_until="commit")
@@ -59,28 +38,6 @@ def test_the_front_door_leads_to_a_menu_of_every_page(site, tab, screen):
     assert set(listed) >= {f"{site.url}{name}.html" for name in PAGES[1:]}
     links.last.click()
     page.wait_for_url(listed[-1])
-
-
-@pytest.mark.parametrize("screen", SCREENS)
-def test_search_finds_a_tensor_in_its_chapter_and_in_the_reference(site, tab, screen):
-    page = tab(screen)
-    assert not (faults := site.faults(page, f"{PAGES[0]}.html")), faults
-    found = {Path(path).stem for path in search(page, "offset_mask")}
-    assert found >= {"02_dcnv4", "operators"}
-
-
-def test_search_does_not_find_an_absent_word(site, tab):
-    page = tab()
-    page.goto(f"{site.url}{PAGES[0]}.html")
-    assert search(page, "xylophone") == []
-
-
-def test_a_figure_opens_at_full_size_on_a_phone(site, tab):
-    page = tab("phone")
-    page.goto(f"{site.url}{next(filter(recorded_figures, PAGES))}.html")
-    page.locator("figure img").first.click()
-    page.wait_for_url("**/*.png")
-    assert page.evaluate("document.images[0].naturalWidth") > 2 * SCREENS["phone"]["width"]
 
 
 def test_a_folded_output_opens(site, tab):

@@ -37,11 +37,16 @@ sphinx:
       - tools.site
     html_context:
       default_mode: auto
-    html_css_files: [book.css, code.css, controls.css, figures.css, tables.css]
+    html_css_files: [book.css, code.css, controls.css, error-box.css, figures.css, tables.css]
     html_js_files:
+      - answer.js
+      - clues.js
       - controls.js
+      - error-box.js
       - figures.js
+      - rank.js
       - scroll-cues.js
+      - search-fallback.js
       - tables.js
     html_static_path: [book/static]
     html_theme_options:

@@ -57,7 +57,7 @@ html: $(SETUP)
 	@echo "Open _build/html/index.html"
 
 site-test: html
-	$(PYTHON) -m pytest tests/site --confcutdir tests/site -n $(WORKERS) -q
+	$(PYTHON) -m pytest tests/site --confcutdir tests/site -n $(WORKERS) --dist loadgroup -q
 
 check: $(SETUP)
 	$(PYTHON) -m tools.record

@@ -1,0 +1,142 @@
+"""Press every copy button, and use what it gives as a reader would."""
+
+import shlex
+import subprocess
+
+import pytest
+
+from chapters import lab
+from tests.site.home import Home
+from tests.site.reader import PAGES, ROOT
+from tools.chapter import Chapter, all_chapters, code_cells
+from tools.runs import shown_notebook
+
+TRAIN = "import torch; torch.manual_seed(0); print(torch.ones(2).sum())"
+# What a reader does after pasting each fix. It fails, or would fail, without the fix.
+USES = {
+    "class DeformLayer": """
+import torch
+for learn in (True, False):
+    layer = DeformLayer(1, 2, torch.rand(1, 18, 8, 8, requires_grad=True), learn).to(DEVICE)
+    assert layer(torch.rand(1, 1, 8, 8, device=DEVICE)).shape == (1, 2, 8, 8)
+    assert layer.to("meta").offset.is_meta and layer.offset.requires_grad == learn
+""",
+    "def offset_mask_layer": """
+import pytest, torch
+from DCNv4.functions.dcnv4_func import DCNv4Function
+value = torch.randn(1, 2, 2, 16, device=DEVICE)
+offset_mask = offset_mask_layer(16, 1).to(DEVICE)(value)
+check_row(offset_mask, 1)
+assert offset_mask.shape[-1] == 32
+assert not DCNv4Function.apply(value, offset_mask, 3, 3, 1, 1, 1, 1, 1, 1, 1, 16, 1.0, 256, 0).any()
+with pytest.raises(ValueError, match="need 27"):
+    check_row(offset_mask[..., :24], 1)
+""",
+    "as_if_one_image": """
+import torch, inbounds
+value, offset_mask = (torch.randn(2, 1, 3, n, device=DEVICE) for n in (16, 32))
+arguments = (value.requires_grad_(), offset_mask, 3, 3, 1, 1, 1, 1, 1, 1, 1, 16, 1.0, 256, 0)
+outs = [f.apply(*arguments) for f in (dcnv4_func.DCNv4Function, inbounds.DCNv4Function)]
+torch.testing.assert_close(*[(out, torch.autograd.grad(out.sum(), value)) for out in outs])
+""",
+    "ash.SparseDenseGrid.query": """
+import torch
+grid = ash.UnBoundedSparseDenseGrid(3, 64, 1, 8, 1.0, torch.device(DEVICE))
+points = torch.tensor([[-1e-9, 1.5, 1.5], [1.5, 1.5, -1e-9]], device=DEVICE)
+grid.spatial_init_(points, dilation=0)
+_, cell_indices, _, masks = grid.query(points)
+assert cell_indices.tolist() == [79, 457] and masks.all()
+""",
+    "inbounds.patch()  #": """
+import torch.nn.functional as F
+assert torch.are_deterministic_algorithms_enabled()
+image = torch.rand(1, 1, 4, 4, device=DEVICE, requires_grad=True)
+F.grid_sample(image, image.new_zeros(1, 1, 9, 2), align_corners=False).sum().backward()
+assert image.grad.sum() == 9
+""",
+    "def honest_grid_sample": """
+torch.use_deterministic_algorithms(True)
+image = torch.rand(1, 1, 4, 4, device=DEVICE, requires_grad=True)
+out = honest_grid_sample(image, image.new_zeros(1, 1, 9, 2), align_corners=True)
+assert "Cudnn" not in out.grad_fn.name()
+""",
+}
+
+
+@pytest.fixture
+def copied(site, tab):
+    """For a page: the classes of each block that has a button, and what its button copies."""
+
+    def press_all(name):
+        page = tab()
+        page.goto(f"{site.url}{name}.html")
+        page.evaluate("document.querySelectorAll('details').forEach(fold => fold.open = true)")
+        found = []
+        for button in page.locator("article .copybtn").all():
+            button.press("Enter")
+            classes = button.evaluate("""button => {
+                const block = button.closest("[class*=highlight-]");
+                return [...block.classList, ...block.parentElement.classList];
+            }""")
+            found.append((set(classes), page.evaluate("navigator.clipboard.readText()")))
+        return found
+
+    return press_all
+
+
+def run_python(home, code, chapter=None):
+    """Where a chapter's library is compiled, the code meets its reconstruction."""
+    path = [str(chapter.path.with_suffix("") / "reconstruction")] if chapter else []
+    uses = [use for sign, use in USES.items() if chapter and sign in code]
+    script = [f"import sys; sys.path[:0] = {path}", code, f"DEVICE = {lab.DEVICE!r}", *uses]
+    (home.folder / "pasted.py").write_text("\n".join(script), encoding="utf-8")
+    home.python("pasted.py", TRITON_INTERPRET=str(int(lab.DEVICE == "cpu")))
+
+
+def run_commands(home, commands):
+    """Run the commands of `inbounds`. Those that install or edit have tests of their own."""
+    assert subprocess.run(["bash", "-n", "-c", commands]).returncode == 0
+    for line in commands.splitlines():
+        program, *words = shlex.split(line)
+        assert program in ("inbounds", "torchrun", "pip", "jupyter", "make"), line
+        if program in ("inbounds", "torchrun"):
+            module = {"torchrun": "torch.distributed.run"}.get(program, program)
+            home.python("-m", module, *words)
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_what_each_copy_button_gives_can_be_run(copied, name, tmp_path):
+    home = Home(tmp_path)
+    for script in ("train.py", "package/train.py"):
+        (home.folder / script).parent.mkdir(exist_ok=True)
+        (home.folder / script).write_text(f"{TRAIN}\n")
+    home.env["PYTHONPATH"] += f":{ROOT / 'src'}"
+    chapter = Chapter(ROOT / f"{name}.ipynb") if name.startswith("chapters/") else None
+
+    cells, scripts, examples = [], [], []
+    for classes, text in copied(name):
+        if "highlight-console" in classes:
+            run_commands(home, text)
+        elif "fix" in classes:
+            run_python(home, text, chapter)
+        else:
+            kind = (
+                cells if "cell_input" in classes else scripts if "script" in classes else examples
+            )
+            kind.append(text.strip())
+
+    # A chapter's cells and scripts are run by nbval, so here they need only arrive intact.
+    if chapter:
+        assert cells == [cell.source for cell in code_cells(shown_notebook(chapter))]
+    if scripts:
+        files = [file for chapter in all_chapters() for file in chapter.own_scripts()]
+        files.insert(0, ROOT / "chapters" / "lab.py")
+        assert scripts == [file.read_text(encoding="utf-8").strip() for file in files]
+    for example in examples:
+        run_python(home, example)
+
+
+def test_each_use_above_belongs_to_exactly_one_fix(copied):
+    chapters = [name for name in PAGES if name.startswith("chapters/")]
+    fixes = [text for name in chapters for classes, text in copied(name) if "fix" in classes]
+    assert {sign: sum(sign in fix for fix in fixes) for sign in USES} == dict.fromkeys(USES, 1)

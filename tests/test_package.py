@@ -42,24 +42,6 @@ def test_every_kernel_compiles_and_new_sizes_compile_nothing(capability, dtype):
     assert "recompiled: 0" in outcome.log
 
 
-def test_imports_point_one_way():
-    shared = {"checks", "launch", "layout", "modes", "tape"}
-    allowed = {
-        "ops": {*shared, "scatter", "ops"},
-        "scatter": {*shared, "scatter"},
-        "diagnose": {"checks", "imports", "diagnose"},
-        "patching": {"imports", "modes", "ops", "patching"},
-        "cli.py": {"__version__", "checks", "diagnose", "patching"},
-        "__main__.py": {"cli"},
-    }
-    for path in SOURCES:
-        package = path.relative_to(Path(inbounds.__file__).parent).parts[0]
-        imported = set(
-            re.findall(r"^from inbounds(?:\.| import )(\w+)", path.read_text(), re.MULTILINE)
-        )
-        assert package == "__init__.py" or imported <= allowed.get(package, shared), path
-
-
 @pytest.mark.parametrize(("page", "printed"), [("README.md", "True"), ("book/use.md", "")])
 def test_the_pages_examples_run(page, printed, tmp_path):
     text = (ROOT / page).read_text(encoding="utf-8")

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import inbounds
-from inbounds.checks import wide
+from inbounds.runtime.checks import wide
 from tests.support import (
     METHODS,
     TRITON_TARGETS,

@@ -1,18 +1,29 @@
-"""Safe, bit-for-bit repeatable replacements for PyTorch sampling operators."""
+"""Safe, bit-for-bit repeatable replacements for PyTorch sampling operators.
 
-from inbounds import diagnose
-from inbounds.checks import ArgumentError
-from inbounds.ops.dcnv4.function import DCNv4Function, dcnv4
-from inbounds.ops.dcnv4.module import DCNv4
-from inbounds.ops.deform_conv2d.function import deform_conv2d
-from inbounds.ops.deform_conv2d.module import DeformConv2d
-from inbounds.ops.grid_sample.function import grid_sample
-from inbounds.ops.sparse_grid.module import (
-    BoundedSparseDenseGrid,
-    SparseDenseGrid,
-    UnBoundedSparseDenseGrid,
-)
-from inbounds.patching.switch import Patch, patch
+Importing this package does not import torch. Each public name is loaded when it is first used.
+"""
+
+import importlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+from inbounds._base.errors import ArgumentError
+from inbounds._base.imports import when_imported
+from inbounds._base.moved import MOVED, MovedModules
+
+if TYPE_CHECKING:
+    from inbounds import diagnose
+    from inbounds.ops.dcnv4.function import DCNv4Function, dcnv4
+    from inbounds.ops.dcnv4.module import DCNv4
+    from inbounds.ops.deform_conv2d.function import deform_conv2d
+    from inbounds.ops.deform_conv2d.module import DeformConv2d
+    from inbounds.ops.grid_sample.function import grid_sample
+    from inbounds.ops.sparse_grid.module import (
+        BoundedSparseDenseGrid,
+        SparseDenseGrid,
+        UnBoundedSparseDenseGrid,
+    )
+    from inbounds.patching.switch import Patch, patch
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,3 +41,35 @@ __all__ = [
     "grid_sample",
     "patch",
 ]
+
+_SUBMODULES = {"inbounds.diagnose", "inbounds.ops", "inbounds.patching", *MOVED}
+
+
+def __getattr__(name: str) -> Any:
+    if f"inbounds.{name}" in _SUBMODULES:
+        return importlib.import_module(f"inbounds.{name}")
+    if name not in __all__:
+        raise AttributeError(f"module 'inbounds' has no attribute {name!r}")
+    if name in ("Patch", "patch"):
+        value = getattr(importlib.import_module("inbounds.patching.switch"), name)
+    else:
+        value = _load_operators()[name]
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+def _load_operators(torch: object = None) -> dict[str, Any]:
+    public = importlib.import_module("inbounds.ops").load()
+    globals().update(public)
+    return public
+
+
+sys.meta_path.append(MovedModules())
+# A saved exported program looks for `torch.ops.inbounds` after nothing more than this import, so
+# the operators are registered as soon as torch is there. That may be in the middle of importing one
+# of our own modules. So each package that an operator needs imports torch before anything else.
+when_imported("torch", _load_operators)

@@ -1,5 +1,5 @@
 import sys
 
-from inbounds.cli import main
+from inbounds.frontends.cli import main
 
 sys.exit(main())

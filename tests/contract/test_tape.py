@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import inbounds
-from inbounds import tape
 from inbounds.ops.grid_sample.function import OPERATOR
+from inbounds.runtime import tape
 from tests.contract.problems import OPERATORS, PROBLEMS
 from tests.support import (
     METHODS,

@@ -13,8 +13,8 @@ import pytest
 import torch
 
 import inbounds
-from inbounds import cli
 from inbounds.diagnose import Report, diagnose
+from inbounds.frontends import cli
 from tests.conftest import ROOT
 
 COMMAND = [sys.executable, "-m", "inbounds", "diagnose"]

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import inbounds
-from inbounds import cli
+from inbounds.frontends import cli
 
 RUN = [sys.executable, "-m", "inbounds", "run"]
 IS_PATCHED = """

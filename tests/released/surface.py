@@ -7,10 +7,10 @@ import inspect
 import io
 import re
 
+import inbounds.cli
 import torch
 
 import inbounds
-import inbounds.cli
 import inbounds.diagnose
 
 COMMANDS = ("run", "diagnose")

@@ -12,7 +12,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 import inbounds
-import inbounds.launch
+import inbounds.runtime.launch
 from tests.contract.problems import PROBLEMS
 from tests.support import INTERPRETER, METHODS, evaluate, scatter_method
 
@@ -41,7 +41,7 @@ def compile_instead_of_launching(capability):
 
     triton.runtime.driver.set_active(Driver())
     JITFunction.__getitem__ = launcher
-    inbounds.launch.INTERPRETED = True  # lets CPU tensors through
+    inbounds.runtime.launch.INTERPRETED = True  # lets CPU tensors through
     return compiled
 
 

@@ -12,7 +12,7 @@ from typing import Literal
 
 import torch
 
-from inbounds import checks
+from inbounds._base import errors
 from inbounds.diagnose import gpu
 
 Side = Literal["after", "before"]
@@ -40,7 +40,7 @@ def guard_pages(side: Side = "after") -> None:
 
 def install(side: Side) -> ctypes.CDLL:
     """Turn guard pages on, and return the allocator's library."""
-    checks.one_of("side", side, SIDES)
+    errors.one_of("side", side, SIDES)
     if sys.platform != "linux" or not gpu.present():
         raise GuardUnavailable("Guard pages need Linux and a CUDA GPU, and none was found.")
     if torch.cuda.is_initialized():

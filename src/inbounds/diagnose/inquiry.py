@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
-from inbounds import checks
+from inbounds._base import errors
 from inbounds.diagnose.detectors import bad_index, bounds, drift, wrong_device
 from inbounds.diagnose.guard import SIDES
 from inbounds.diagnose.isolation import Kind
@@ -71,18 +71,18 @@ def diagnose(
     if not module and not Path(script).is_file():
         raise FileNotFoundError(f"`script` is {os.fspath(script)!r}, but there is no such file.")
     if not module and Path(script).suffix == ".ipynb":
-        raise checks.ArgumentError(
+        raise errors.ArgumentError(
             f"`script` is the notebook {os.fspath(script)!r}, but a Python file was expected. Save "
             "the code with %%writefile or `jupyter nbconvert --to script`, and pass that."
         )
     for name, limit in (("seconds", seconds), ("timeout", timeout)):
         if not 0 < limit < math.inf:
-            raise checks.ArgumentError(f"`{name}` is {limit}. Pass a positive, finite number.")
+            raise errors.ArgumentError(f"`{name}` is {limit}. Pass a positive, finite number.")
     if steps is not None:
-        checks.at_least("steps", 1, steps)
+        errors.at_least("steps", 1, steps)
     skip = [skip] if isinstance(skip, str) else skip
     for name in skip:
-        checks.one_of("skip", name, SKIPPABLE)
+        errors.one_of("skip", name, SKIPPABLE)
 
     shown = (*["-m"] * module, os.fspath(script), *map(str, args))
     command = shown if module else (str(Path(script).absolute()), *shown[1:])

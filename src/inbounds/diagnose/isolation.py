@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from inbounds import checks
+from inbounds._base import errors
 from inbounds.diagnose.child import end_descendants
 from inbounds.diagnose.guard import SIDES, Side
 
@@ -105,9 +105,9 @@ def isolate(
     if not path.is_file():
         raise FileNotFoundError(f"`script` is {os.fspath(script)!r}, but there is no such file.")
     if timeout is not None and not timeout > 0:
-        raise checks.ArgumentError(f"`timeout` is {timeout}. Pass a positive number of seconds.")
+        raise errors.ArgumentError(f"`timeout` is {timeout}. Pass a positive number of seconds.")
     if guard is not None:
-        checks.one_of("guard", guard, SIDES)
+        errors.one_of("guard", guard, SIDES)
     # -P keeps this folder off the child's path. The child then puts the script's folder there.
     command = [sys.executable, "-u", "-P", str(Path(__file__).with_name("child.py")), guard or ""]
     variables = {**os.environ, "PYTHON_COLORS": "0", **(env or {})}

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.launch import accumulator, cdiv, floor, power_of_two
+from inbounds.runtime.launch import accumulator, cdiv, floor, power_of_two
 from inbounds.scatter.samples import padded_index, write_sample
 
 

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from inbounds import checks
-from inbounds.modes import for_onnx, is_plain_eager, is_transformed, without_autocast
-from inbounds.tape import Taped
+from inbounds.runtime import checks
+from inbounds.runtime.modes import for_onnx, is_plain_eager, is_transformed, without_autocast
+from inbounds.runtime.tape import Taped
 
 Backend = Literal["auto", "triton", "reference"]
 
@@ -251,7 +251,7 @@ def _device_of(tensor: Tensor) -> AbstractContextManager[Any]:
     """Triton launches on the current device, so make that the tensor's."""
     if tensor.is_cuda:
         return torch.cuda.device(tensor.get_device())
-    if tensor.is_cpu and importlib.import_module("inbounds.launch").INTERPRETED:
+    if tensor.is_cpu and importlib.import_module("inbounds.runtime.launch").INTERPRETED:
         return nullcontext()
     raise checks.ArgumentError(
         f"`backend` is 'triton', which needs CUDA tensors, but these are on {tensor.device}. Move "

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from inbounds import checks
+from inbounds.runtime import checks
 
 LONGEST = 2**29  # so that a position plus an offset fits in 32 bits
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.fx import Proxy
 
-from inbounds.modes import is_exported
 from inbounds.ops.deform_conv2d.function import deform_conv2d
 from inbounds.ops.grid_sample.function import grid_sample
+from inbounds.runtime.modes import is_exported
 
 # Untouched copies of the functions whose code has been replaced, by name.
 upstream: dict[str, Callable[..., Tensor]] = {}

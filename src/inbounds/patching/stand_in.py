@@ -6,7 +6,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import NoReturn
 
-from inbounds.imports import find_after
+from inbounds._base.imports import find_after
 from inbounds.ops.dcnv4.function import DCNv4Function
 from inbounds.ops.dcnv4.module import DCNv4
 

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import torch
 
-from inbounds.imports import when_imported
+from inbounds._base.imports import when_imported
 from inbounds.ops.dcnv4.function import DCNv4Function
 from inbounds.patching import routes
 from inbounds.patching.stand_in import StandIn, is_stand_in

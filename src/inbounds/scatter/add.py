@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from inbounds import layout
+from inbounds.kernels import layout
 from inbounds.scatter import fixed_point, rounds, sorting, tiles
 from inbounds.scatter.samples import Samples
 

@@ -15,8 +15,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.launch import cdiv, kernel, launch
-from inbounds.layout import element, is_planar, unravel
+from inbounds.kernels.layout import element, is_planar, unravel
+from inbounds.runtime.launch import cdiv, kernel, launch
 from inbounds.scatter.lanes import from_lane, lane_of
 from inbounds.scatter.samples import DEAD, Samples, corner_share, padded_index
 

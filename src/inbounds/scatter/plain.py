@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from inbounds.checks import wide
-from inbounds.modes import is_exported, is_transformed
+from inbounds.runtime.checks import wide
+from inbounds.runtime.modes import is_exported, is_transformed
 
 
 class Taps(NamedTuple):

@@ -10,8 +10,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.launch import cdiv, kernel, launch, power_of_two
-from inbounds.layout import element, is_planar, unravel
+from inbounds.kernels.layout import element, is_planar, unravel
+from inbounds.runtime.launch import cdiv, kernel, launch, power_of_two
 from inbounds.scatter.lanes import from_lane, lane_of
 from inbounds.scatter.samples import DEAD, Samples, corner_share
 from inbounds.scatter.sums import clear, narrow, sums_for

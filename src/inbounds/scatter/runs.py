@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.launch import cdiv, power_of_two
+from inbounds.runtime.launch import cdiv, power_of_two
 
 
 def spread(like: Tensor, channels: int) -> tuple[int, int, int]:

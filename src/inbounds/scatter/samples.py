@@ -9,8 +9,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.checks import wide
-from inbounds.launch import cdiv, kernel, launch
+from inbounds.runtime.checks import wide
+from inbounds.runtime.launch import cdiv, kernel, launch
 
 # The key of a sample that touches no pixel.
 DEAD = tl.constexpr(-1)

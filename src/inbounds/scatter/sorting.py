@@ -12,9 +12,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.checks import ArgumentError
-from inbounds.launch import cdiv, kernel, launch
-from inbounds.layout import element, is_planar, unravel
+from inbounds.kernels.layout import element, is_planar, unravel
+from inbounds.runtime.checks import ArgumentError
+from inbounds.runtime.launch import cdiv, kernel, launch
 from inbounds.scatter.runs import (
     full_run,
     read_range,

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.checks import wide
+from inbounds.runtime.checks import wide
 
 
 def sums_for(out: Tensor) -> Tensor:

@@ -15,8 +15,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.launch import cdiv, kernel, launch
-from inbounds.layout import unravel
+from inbounds.kernels.layout import unravel
+from inbounds.runtime.launch import cdiv, kernel, launch
 from inbounds.scatter.runs import (
     full_run,
     read_range,

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
-from inbounds.checks import extent
+from inbounds._base.strides import extent
 
 OPERATOR, EXTENSION, TRITON, RAW = "operator", "extension", "Triton kernel", "raw kernel"
 LARGEST_COPY = 1 << 30

@@ -14,8 +14,8 @@ import torch.utils.dlpack
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from inbounds._base.imports import when_imported
 from inbounds.diagnose.probe.calls import EXTENSION, OPERATOR, PYTORCH, TRITON, Call
-from inbounds.imports import when_imported
 
 OnCall = Callable[[Call], Any]
 

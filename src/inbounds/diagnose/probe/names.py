@@ -13,7 +13,7 @@ from types import FrameType
 import torch
 from torch import Tensor, nn
 
-from inbounds.checks import extent
+from inbounds._base.strides import extent
 from inbounds.diagnose.probe import places
 from inbounds.diagnose.probe.calls import Call, is_plain, unravel
 from inbounds.diagnose.report import CallInfo, TensorInfo

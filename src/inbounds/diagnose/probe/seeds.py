@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from inbounds.imports import when_imported
+from inbounds._base.imports import when_imported
 
 SEED = 1_729_314_159  # nobody's favourite, so a generator that has it was seeded here
 

@@ -7,10 +7,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.launch import cdiv, dense, kernel, launch
-from inbounds.layout import unravel
+from inbounds.kernels.layout import unravel
 from inbounds.ops import bilinear
 from inbounds.ops.bilinear import add_samples, locate, output_pixels, sample_gradients, write_cell
+from inbounds.runtime.launch import cdiv, dense, kernel, launch
 from inbounds.scatter.add import scatter_add
 from inbounds.scatter.samples import StoredSamples
 

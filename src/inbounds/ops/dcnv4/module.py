@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from inbounds import checks
 from inbounds.ops.dcnv4.function import dcnv4
 from inbounds.ops.window import output_size
+from inbounds.runtime import checks
 
 
 class DCNv4(nn.Module):

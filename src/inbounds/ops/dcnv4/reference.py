@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from inbounds.checks import wide
+from inbounds.runtime.checks import wide
 from inbounds.scatter.plain import interpolate, linear_taps
 
 

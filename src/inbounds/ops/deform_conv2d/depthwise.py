@@ -9,9 +9,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.checks import wide
-from inbounds.launch import cdiv, kernel, launch, power_of_two
-from inbounds.layout import unravel
+from inbounds.kernels.layout import unravel
+from inbounds.runtime.checks import wide
+from inbounds.runtime.launch import cdiv, kernel, launch, power_of_two
 
 ELEMENTS = 1024
 BLOCKS_PER_SUM = tl.constexpr(16)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from inbounds import checks
-from inbounds.modes import autocast_coordinates, under_autocast
 from inbounds.ops.deform_conv2d.reference import reference
 from inbounds.ops.operator import Backend, Operator
 from inbounds.ops.window import output_size
+from inbounds.runtime import checks
+from inbounds.runtime.modes import autocast_coordinates, under_autocast
 
 
 def deform_conv2d(

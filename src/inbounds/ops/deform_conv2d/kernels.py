@@ -11,13 +11,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds import layout
-from inbounds.checks import wide
-from inbounds.launch import cdiv, kernel, launch
-from inbounds.layout import as_positions, to_rows, unravel
+from inbounds.kernels import layout
+from inbounds.kernels.layout import as_positions, to_rows, unravel
 from inbounds.ops import bilinear
 from inbounds.ops.bilinear import add_samples, locate, output_pixels, sample_gradients, write_cell
 from inbounds.ops.deform_conv2d.products import products_for
+from inbounds.runtime.checks import wide
+from inbounds.runtime.launch import cdiv, kernel, launch
 from inbounds.scatter.add import scatter_add
 from inbounds.scatter.samples import StoredSamples
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from inbounds import checks
 from inbounds.ops.deform_conv2d.function import deform_conv2d
+from inbounds.runtime import checks
 
 
 class DeformConv2d(nn.Module):

@@ -7,8 +7,8 @@ products go to cuBLAS, so they follow PyTorch's TF32 flags.
 import torch
 from torch import Tensor
 
-from inbounds.checks import HALVES, wide
 from inbounds.ops.deform_conv2d.depthwise import Depthwise
+from inbounds.runtime.checks import HALVES, wide
 
 
 class Grouped:

@@ -5,10 +5,10 @@ import warnings
 import torch
 from torch import Tensor
 
-from inbounds import checks
-from inbounds.modes import for_onnx, under_autocast, widened
 from inbounds.ops.grid_sample.reference import output_dtype, reference
 from inbounds.ops.operator import Backend, Operator
+from inbounds.runtime import checks
+from inbounds.runtime.modes import for_onnx, under_autocast, widened
 
 
 def grid_sample(

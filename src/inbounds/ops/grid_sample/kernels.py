@@ -8,9 +8,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.launch import accumulator, cdiv, dense, kernel, launch
-from inbounds.layout import as_positions, unravel
+from inbounds.kernels.layout import as_positions, unravel
 from inbounds.ops.grid_sample.taps import axis_taps
+from inbounds.runtime.launch import accumulator, cdiv, dense, kernel, launch
 from inbounds.scatter.add import scatter_add
 from inbounds.scatter.samples import DEAD, Samples, padded_index
 

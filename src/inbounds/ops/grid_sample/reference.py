@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from inbounds.checks import wide
+from inbounds.runtime.checks import wide
 from inbounds.scatter.plain import Taps, interpolate, linear_taps
 
 CUBIC = -0.75  # the cubic convolution's free parameter, as in PyTorch and OpenCV

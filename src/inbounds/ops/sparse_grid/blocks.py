@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from inbounds import checks
+from inbounds.runtime import checks
 
 BITS = 21  # for each axis of a block's code
 REACH = 2 ** (BITS - 1) - 2  # the largest block coordinate; its neighbours still have codes

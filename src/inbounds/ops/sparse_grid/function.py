@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inbounds import checks
-from inbounds.modes import is_plain_eager
 from inbounds.ops.operator import Backend, Operator, run_taped
 from inbounds.ops.sparse_grid import reference
 from inbounds.ops.sparse_grid.blocks import BlockTable
-from inbounds.tape import Taped
+from inbounds.runtime import checks
+from inbounds.runtime.modes import is_plain_eager
+from inbounds.runtime.tape import Taped
 
 
 def query(

@@ -7,8 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.launch import cdiv, dense, floor, kernel, launch, power_of_two
 from inbounds.ops.sparse_grid import blocks, reference
+from inbounds.runtime.launch import cdiv, dense, floor, kernel, launch, power_of_two
 from inbounds.scatter.add import scatter_add
 from inbounds.scatter.samples import StoredSamples, corner_share, write_sample
 

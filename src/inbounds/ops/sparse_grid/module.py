@@ -6,12 +6,12 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from inbounds import checks
-from inbounds.modes import widened
 from inbounds.ops.operator import Backend
 from inbounds.ops.sparse_grid import function
 from inbounds.ops.sparse_grid.blocks import BlockTable, cube, distinct
 from inbounds.ops.sparse_grid.reference import FARTHEST, split
+from inbounds.runtime import checks
+from inbounds.runtime.modes import widened
 
 Device = str | torch.device | None
 Items = tuple[Tensor, Tensor, Tensor, Tensor]

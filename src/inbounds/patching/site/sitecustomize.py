@@ -16,7 +16,7 @@ _HERE = os.path.dirname(__file__)
 
 def _patch_when_torch_arrives() -> None:
     package = os.path.dirname(os.path.dirname(_HERE))
-    when_imported = runpy.run_path(os.path.join(package, "imports.py"))["when_imported"]
+    when_imported = runpy.run_path(os.path.join(package, "_base", "imports.py"))["when_imported"]
     # Two steps, because the script may import inbounds first, and so torch from inside it.
     when_imported("torch", lambda _: importlib.import_module("inbounds"))
     when_imported(

@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds import tape
+from inbounds.runtime import tape
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
 

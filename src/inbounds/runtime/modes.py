@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from inbounds.checks import HALVES
+from inbounds.runtime.checks import HALVES
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 

@@ -1,21 +1,18 @@
 """Argument errors: each names the argument, what arrived, what was expected and the remedy."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from inbounds._base.errors import ArgumentError as ArgumentError
+from inbounds._base.errors import at_least as at_least
+from inbounds._base.errors import one_of as one_of
+from inbounds._base.strides import extent
+
 HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (*HALVES, torch.float32, torch.float64)
-
-
-class ArgumentError(ValueError, RuntimeError):
-    """An operator refused an argument before launching anything.
-
-    The libraries we replace raise ``ValueError`` for some bad arguments and ``RuntimeError`` for
-    others. This is both, so an existing ``except`` clause still catches it.
-    """
 
 
 def wide(dtype: torch.dtype) -> torch.dtype:
@@ -44,14 +41,6 @@ def same_device(**arguments: Tensor | None) -> None:
                 "attribute, Module.to() leaves it behind: make it an nn.Parameter to learn it, or "
                 "keep it fixed with register_buffer()."
             )
-
-
-def extent(tensor: Tensor) -> int:
-    """How many elements of its storage lie from its first to its last."""
-    if tensor.is_contiguous():
-        return tensor.numel()
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    return 1 + sum((length - 1) * step for length, step in steps)
 
 
 def backed(named: Iterable[tuple[str, Tensor | None]]) -> None:
@@ -118,20 +107,6 @@ def dtype(name: str, value: Tensor | None, like: str, other: torch.dtype, *, or_
             f"`{name}` is {value.dtype}, but {expected} was expected because `{like}` is "
             f"{other}. Convert it with `{name}.to({allowed})`."
         )
-
-
-def one_of(name: str, value: object, choices: Collection[str]) -> None:
-    if value not in choices:
-        listed = ", ".join(repr(choice) for choice in choices)
-        raise ArgumentError(f"`{name}` is {value!r}, which is not supported. Pass one of {listed}.")
-
-
-def at_least(name: str, minimum: int, *values: int) -> None:
-    for value in values:
-        if not hasattr(value, "__index__"):
-            raise ArgumentError(f"`{name}` is {value!r}, which is not an integer. Pass one.")
-        if value < minimum:
-            raise ArgumentError(f"`{name}` is {value}, which is too small. Pass {minimum} or more.")
 
 
 def divides(name: str, divisor: int, **totals: int) -> None:

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.launch import cdiv, dense, kernel, launch, power_of_two
+from inbounds.runtime.launch import cdiv, dense, kernel, launch, power_of_two
 
 
 def as_positions(image: Tensor) -> Tensor:

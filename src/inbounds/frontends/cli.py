@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from inbounds import __version__
-from inbounds.checks import ArgumentError
+from inbounds._base.errors import ArgumentError
 from inbounds.diagnose import inquiry
 from inbounds.patching import startup
 

@@ -8,7 +8,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.runtime.launch import cdiv, dense, kernel, launch, power_of_two
+from inbounds.kernels.indexing import cdiv, divmod32, next_power_of_2
+from inbounds.runtime.launch import is_aligned, kernel, launch
 
 
 def as_positions(image: Tensor) -> Tensor:
@@ -20,10 +21,20 @@ def is_planar(tensor: Tensor) -> bool:
     return not tensor.is_contiguous() and tensor.transpose(1, 2).is_contiguous()
 
 
+def aligned_contiguous(tensor: Tensor) -> Tensor:
+    """The same values, contiguous and 16-byte aligned.
+
+    Alignment decides how Triton spreads a row over threads, and with that the order of a sum
+    along the row, so a kernel that sums along rows must never see an unaligned pointer.
+    """
+    tensor = tensor.contiguous()
+    return tensor if is_aligned(tensor) else tensor.clone()
+
+
 def to_rows(tensor: Tensor) -> Tensor:
     """The same values in rows layout."""
     if not is_planar(tensor):
-        return dense(tensor)
+        return aligned_contiguous(tensor)
     rows = tensor.new_empty(tensor.shape)
     copy(tensor, rows)
     return rows
@@ -32,21 +43,33 @@ def to_rows(tensor: Tensor) -> Tensor:
 def copy(source: Tensor, out: Tensor) -> None:
     """Copy between dense tensors in either layout."""
     batch, length, channels = source.shape
-    width = min(power_of_two(channels), 64)
-    block = 4096 // width
+    block_channels = min(next_power_of_2(channels), 64)
+    block_size = 4096 // block_channels
     launch(
-        copy_kernel, batch * cdiv(length, block) * cdiv(channels, width), source, out, length,
-        CHANNELS=channels, SOURCE_PLANAR=is_planar(source), OUT_PLANAR=is_planar(out),
-        BLOCK=block, WIDTH=width, warps=8,
-    )  # fmt: skip
+        copy_kernel,
+        batch * cdiv(length, block_size) * cdiv(channels, block_channels),
+        source_ptr=source,
+        out_ptr=out,
+        length=length,
+        CHANNELS=channels,
+        SOURCE_PLANAR=is_planar(source),
+        OUT_PLANAR=is_planar(out),
+        BLOCK_SIZE=block_size,
+        BLOCK_CHANNELS=block_channels,
+        num_warps=8,
+    )
 
 
 @triton.jit
-def element(
-    image: tl.tensor, position: tl.tensor, channel: tl.tensor, length: tl.tensor,
-    CHANNELS: tl.constexpr, PLANAR: tl.constexpr,
-) -> tl.tensor:  # fmt: skip
-    """The offset of one element. `image` and `length` must be int64."""
+def element_offset(
+    image: tl.tensor,
+    position: tl.tensor,
+    channel: tl.tensor,
+    length: tl.tensor,
+    CHANNELS: tl.constexpr,
+    PLANAR: tl.constexpr,
+) -> tl.tensor:
+    """Where one element is, in either layout. `image` and `length` must be int64."""
     if PLANAR:
         offset = (image * CHANNELS + channel) * length + position
     else:
@@ -54,23 +77,24 @@ def element(
     return offset
 
 
-@triton.jit
-def unravel(index: tl.tensor, inner: tl.tensor) -> tl.tuple:
-    """divmod of a program index. It is below 2^31, so divide in 32 bits and widen afterwards."""
-    index, divisor = index.to(tl.uint32), tl.cast(inner, tl.uint32)
-    return (index // divisor).to(tl.int64), (index % divisor).to(tl.int64)
-
-
 @kernel
 def copy_kernel(
-    source: tl.tensor, out: tl.tensor, length: tl.int64, CHANNELS: tl.constexpr,
-    SOURCE_PLANAR: tl.constexpr, OUT_PLANAR: tl.constexpr, BLOCK: tl.constexpr, WIDTH: tl.constexpr,
-) -> None:  # fmt: skip
-    rest, part = unravel(tl.program_id(0), (CHANNELS + WIDTH - 1) // WIDTH)
-    image, block = unravel(rest, tl.cdiv(length, BLOCK))
-    position = block * BLOCK + tl.arange(0, BLOCK)[:, None]
-    channel = part * WIDTH + tl.arange(0, WIDTH)[None, :]
-    inside = (position < length) & (channel < CHANNELS)
-    at = element(image, position, channel, length, CHANNELS, SOURCE_PLANAR)
-    to = element(image, position, channel, length, CHANNELS, OUT_PLANAR)
-    tl.store(out + to, tl.load(source + at, inside), inside)
+    source_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    length: tl.int64,
+    CHANNELS: tl.constexpr,
+    SOURCE_PLANAR: tl.constexpr,
+    OUT_PLANAR: tl.constexpr,
+    BLOCK_SIZE: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr,
+) -> None:
+    CHANNEL_BLOCKS: tl.constexpr = (CHANNELS + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
+    rest, channel_block = divmod32(tl.program_id(0), CHANNEL_BLOCKS)
+    image, block = divmod32(rest, tl.cdiv(length, BLOCK_SIZE))
+    position = block * BLOCK_SIZE + tl.arange(0, BLOCK_SIZE)[:, None]
+    channel = channel_block * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)[None, :]
+    mask = (position < length) & (channel < CHANNELS)
+
+    source_offset = element_offset(image, position, channel, length, CHANNELS, SOURCE_PLANAR)
+    out_offset = element_offset(image, position, channel, length, CHANNELS, OUT_PLANAR)
+    tl.store(out_ptr + out_offset, tl.load(source_ptr + source_offset, mask), mask)

@@ -10,39 +10,54 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.kernels.layout import element, is_planar, unravel
-from inbounds.runtime.launch import cdiv, kernel, launch, power_of_two
+from inbounds.kernels.indexing import cdiv, divmod32, next_power_of_2
+from inbounds.kernels.layout import element_offset, is_planar
+from inbounds.runtime.launch import kernel, launch
 from inbounds.scatter.lanes import from_lane, lane_of
-from inbounds.scatter.samples import DEAD, Samples, corner_share
-from inbounds.scatter.sums import clear, narrow, sums_for
+from inbounds.scatter.records import NO_KEY, PlaneSize, corner_share
+from inbounds.scatter.samples import Samples
+from inbounds.scatter.sums import round_region, sums_for, zero_region
 
 LARGE_IMAGE, HUGE_IMAGE = 2**11, 2**16  # elements
 
 
-def add(samples: Samples, source: Tensor, out: Tensor) -> None:
+def write_sums(out: Tensor, samples: Samples, source: Tensor) -> None:
     batch, groups, count = samples.shape
     channels = out.shape[2] // groups
-    width = min(power_of_two(channels), 8)
-    programs, image = groups * cdiv(channels, width), out.numel() // batch
+    block_channels = min(next_power_of_2(channels), 8)
+    programs_per_image = groups * cdiv(channels, block_channels)
+
     # A program that owns a whole image zeroes and rounds it too, unless that would take too long.
     # With one warp for each large image, more of them would be open at once than the cache holds.
-    owned = image if programs == 1 and image <= HUGE_IMAGE else 0
+    image_size = out.numel() // batch
+    owned = image_size if programs_per_image == 1 and image_size <= HUGE_IMAGE else 0
     warps = 4 if owned >= LARGE_IMAGE else 1
+
     sums = sums_for(out)
     if not owned:
         sums.zero_()
     launch(
-        add_in_rounds_kernel, batch * programs, samples.keys, samples.records, source, sums, out,
-        owned, count, *samples.volume, **samples.constants(out.shape[2]), READ=samples.read,
-        SOURCE_PLANAR=is_planar(source), OUT_PLANAR=is_planar(sums), BLOCK=32 * warps,
-        WIDTH=width, warps=warps,
-    )  # fmt: skip
+        add_in_rounds_kernel,
+        batch * programs_per_image,
+        **samples.read_arguments(),
+        source_ptr=source,
+        sums_ptr=sums,
+        out_ptr=out,
+        owned=owned,
+        count=count,
+        **samples.plane_constants(out.shape[2]),
+        SOURCE_PLANAR=is_planar(source),
+        OUT_PLANAR=is_planar(sums),
+        BLOCK_SIZE=32 * warps,
+        BLOCK_CHANNELS=block_channels,
+        num_warps=warps,
+    )
     if not owned and sums is not out:
         out.copy_(sums)
 
 
 @triton.jit
-def _turns(key: tl.tensor) -> tl.tensor:
+def _turn_in_warp(key: tl.tensor) -> tl.tensor:
     """How many samples before each, within its warp, have its key."""
     lane = lane_of(key)
     if key.shape[0] == 32:
@@ -58,62 +73,86 @@ def _turns(key: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _corner_pixel(
-    key: tl.tensor, depth: tl.tensor, height: tl.tensor, width: tl.tensor,
-    CORNER: tl.constexpr, AXES: tl.constexpr,
-) -> tl.tuple:  # fmt: skip
+    key: tl.tensor,
+    size: PlaneSize,
+    CORNER: tl.constexpr,
+    AXES: tl.constexpr,
+) -> tl.tuple:
     """The flat index of one of a sample's pixels, and whether the plane has that pixel."""
-    pixel, inside = key, key != DEAD
+    pixel, inside = key, key != NO_KEY
     if AXES > 0:
-        across, down = (width + 2).to(key.dtype), (height + 2).to(key.dtype)
-        line = key // across
-        x = key - line * across - 1 + (CORNER & 1)
-        y = (line % down if AXES == 3 else line) - 1 + (CORNER >> 1 & 1)
-        inside &= (x >= 0) & (x < width) & (y >= 0) & (y < height)
-        pixel = y * width + x
+        padded_width = (size.width + 2).to(key.dtype)
+        padded_height = (size.height + 2).to(key.dtype)
+        line = key // padded_width
+        x = key - line * padded_width - 1 + (CORNER & 1)
+        y = (line % padded_height if AXES == 3 else line) - 1 + (CORNER >> 1 & 1)
+        inside &= (x >= 0) & (x < size.width) & (y >= 0) & (y < size.height)
+        pixel = y * size.width + x
         if AXES == 3:
-            z = line // down - 1 + (CORNER >> 2)
-            inside &= (z >= 0) & (z < depth)
-            pixel += z * height * width
+            z = line // padded_height - 1 + (CORNER >> 2)
+            inside &= (z >= 0) & (z < size.depth)
+            pixel += z * size.height * size.width
     return pixel, inside
 
 
 @kernel
 def add_in_rounds_kernel(
-    keys: tl.tensor, records: tl.tensor, source: tl.tensor, sums: tl.tensor, out: tl.tensor,
-    owned: tl.int64, count: tl.int32, depth: tl.int64, height: tl.int64, width: tl.int64,
-    AXES: tl.constexpr, FORM: tl.constexpr, REPEAT: tl.constexpr, GROUPS: tl.constexpr,
-    CHANNELS: tl.constexpr, READ: tl.constexpr, SOURCE_PLANAR: tl.constexpr,
-    OUT_PLANAR: tl.constexpr, BLOCK: tl.constexpr, WIDTH: tl.constexpr,
-) -> None:  # fmt: skip
-    plane, part = unravel(tl.program_id(0), (CHANNELS + WIDTH - 1) // WIDTH)
-    image, group = unravel(plane, GROUPS)
-    channel = part * WIDTH + tl.arange(0, WIDTH)[None, :]
-    real = channel < CHANNELS
+    keys_ptr: tl.tensor,
+    records_ptr: tl.tensor,
+    source_ptr: tl.tensor,
+    sums_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    owned: tl.int64,  # how many elements of `sums` a program zeroes and rounds: an image, or none
+    count: tl.int32,
+    depth: tl.int64,
+    height: tl.int64,
+    width: tl.int64,
+    READ: tl.constexpr,
+    FORMAT: tl.constexpr,
+    AXES: tl.constexpr,
+    REPEAT: tl.constexpr,
+    GROUPS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    SOURCE_PLANAR: tl.constexpr,
+    OUT_PLANAR: tl.constexpr,
+    BLOCK_SIZE: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr,
+) -> None:
+    ALL_CHANNELS: tl.constexpr = GROUPS * CHANNELS
+    CHANNEL_BLOCKS: tl.constexpr = (CHANNELS + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
+    plane, channel_block = divmod32(tl.program_id(0), CHANNEL_BLOCKS)
+    image, group = divmod32(plane, GROUPS)
+    channel = channel_block * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)[None, :]
+    channel_mask = channel < CHANNELS
     channel += group * CHANNELS
     rows, pixels = (count // REPEAT).to(tl.int64), depth * height * width
-    lane, size = tl.arange(0, BLOCK), (width, height, depth)
+    thread, size = tl.arange(0, BLOCK_SIZE), PlaneSize(width, height, depth)
 
-    for first in range(0, count, BLOCK):
-        sample = first + lane
-        key, record = READ(keys, records, plane * count + sample, sample < count, size, FORM)
-        live = key != DEAD
+    for first in range(0, count, BLOCK_SIZE):
+        sample = first + thread
+        index, mask = plane * count + sample, sample < count
+        key, record = READ(keys_ptr, records_ptr, index, mask, size, FORMAT)
+        valid = key != NO_KEY
         row = (sample // REPEAT)[:, None]
-        at = element(image, row, channel, rows, GROUPS * CHANNELS, SOURCE_PLANAR)
-        value = tl.load(source + at, (sample < count)[:, None] & real, other=0.0)
-        value = value.to(sums.dtype.element_ty) * record[3][:, None]
+        source_offset = element_offset(image, row, channel, rows, ALL_CHANNELS, SOURCE_PLANAR)
+        value = tl.load(source_ptr + source_offset, mask[:, None] & channel_mask, other=0.0)
+        value = value.to(sums_ptr.dtype.element_ty) * record.weight[:, None]
 
-        turn = _turns(key)
-        each = tl.max(tl.where(live, turn + 1, 0))
-        turn = tl.where(live, turn + lane // 32 * each, -1)
-        turns = each * tl.cdiv(tl.minimum(count - first, BLOCK), 32)
+        turn = _turn_in_warp(key)
+        turns_per_warp = tl.max(tl.where(valid, turn + 1, 0))
+        turn = tl.where(valid, turn + thread // 32 * turns_per_warp, -1)
+        turns = turns_per_warp * tl.cdiv(tl.minimum(count - first, BLOCK_SIZE), 32)
+
         if first == 0:
-            clear(sums, image * owned, owned, BLOCK)
+            zero_region(sums_ptr, image * owned, owned, BLOCK_SIZE)
         for now in range(turns):
             for corner in tl.static_range(1 << AXES):
-                pixel, inside = _corner_pixel(key, depth, height, width, corner, AXES)
-                to = element(image, pixel[:, None], channel, pixels, GROUPS * CHANNELS, OUT_PLANAR)
-                share = value * corner_share(record, corner, AXES)[:, None]
-                mine = (inside & (turn == now))[:, None] & real
-                tl.atomic_add(sums + to, share, mine, sem="relaxed")
+                pixel, inside = _corner_pixel(key, size, corner, AXES)
+                pixel = pixel[:, None]
+                offset = element_offset(image, pixel, channel, pixels, ALL_CHANNELS, OUT_PLANAR)
+                share = value * corner_share(record.fractions, corner, AXES)[:, None]
+                my_turn = (inside & (turn == now))[:, None] & channel_mask
+                tl.atomic_add(sums_ptr + offset, share, my_turn, sem="relaxed")
                 tl.debug_barrier()
-    narrow(out, sums, image * owned, owned, BLOCK)
+
+    round_region(out_ptr, sums_ptr, image * owned, owned, BLOCK_SIZE)

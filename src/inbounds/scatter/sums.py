@@ -5,42 +5,52 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.runtime.checks import wide
+from inbounds.runtime.dtypes import accumulation_dtype
 
 
 def sums_for(out: Tensor) -> Tensor:
     """`out` itself, or if that is too narrow for sums, a buffer of the same layout."""
-    dtype = wide(out.dtype)
+    dtype = accumulation_dtype(out.dtype)
     return out if out.dtype == dtype else torch.empty_like(out, dtype=dtype)
 
 
 @triton.jit
-def clear(sums: tl.tensor, first: tl.tensor, count: tl.tensor, THREADS: tl.constexpr) -> None:
+def zero_region(
+    sums_ptr: tl.tensor,
+    first: tl.tensor,
+    count: tl.tensor,
+    THREADS: tl.constexpr,
+) -> None:
     """Zero `count` elements from `first` on, where both are int64.
 
     Zeros that a program has just written are still in the cache when its atomics arrive, so the
     region goes to main memory once and is never read from there.
     """
+    # The two ends on their own, and then the aligned middle four at a time.
     four = tl.arange(0, 4)
-    tl.store(sums + first + four, 0.0, four < count)
-    tl.store(sums + first + count - 1 - four, 0.0, four < count)
-    aligned = tl.cdiv(first, 4)
-    start, quads = sums + aligned * 4, (first + count) // 4 - aligned
+    tl.store(sums_ptr + first + four, 0.0, four < count)
+    tl.store(sums_ptr + first + count - 1 - four, 0.0, four < count)
+    first_quad = tl.cdiv(first, 4)
+    middle_ptr, quads = sums_ptr + first_quad * 4, (first + count) // 4 - first_quad
     for done in range(0, quads, 4 * THREADS):
         quad = tl.arange(0, 4 * THREADS)[:, None]
-        left = tl.minimum(quads - done, 4 * THREADS).to(tl.int32)
-        tl.store(start + done * 4 + (quad * 4 + four[None, :]), 0.0, quad < left)
+        remaining = tl.minimum(quads - done, 4 * THREADS).to(tl.int32)
+        tl.store(middle_ptr + done * 4 + (quad * 4 + four[None, :]), 0.0, quad < remaining)
     tl.debug_barrier()
 
 
 @triton.jit
-def narrow(
-    out: tl.tensor, sums: tl.tensor, first: tl.tensor, count: tl.tensor, THREADS: tl.constexpr
+def round_region(
+    out_ptr: tl.tensor,
+    sums_ptr: tl.tensor,
+    first: tl.tensor,
+    count: tl.tensor,
+    THREADS: tl.constexpr,
 ) -> None:
     """Round a program's finished region into `out`, if that is another tensor than `sums`."""
-    if out.dtype != sums.dtype:
+    if out_ptr.dtype != sums_ptr.dtype:
         for done in range(0, count, 8 * THREADS):
-            at = done + tl.arange(0, 8 * THREADS)
+            offset = done + tl.arange(0, 8 * THREADS)
             # The atomics went past the first-level cache, so this load must too.
-            total = tl.load(sums + first + at, at < count, volatile=True)
-            tl.store(out + first + at, total, at < count)
+            total = tl.load(sums_ptr + first + offset, offset < count, volatile=True)
+            tl.store(out_ptr + first + offset, total, offset < count)

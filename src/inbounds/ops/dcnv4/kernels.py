@@ -7,148 +7,235 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.kernels.layout import unravel
-from inbounds.ops import bilinear
-from inbounds.ops.bilinear import add_samples, locate, output_pixels, sample_gradients, write_cell
-from inbounds.runtime.launch import cdiv, dense, kernel, launch
-from inbounds.scatter.add import scatter_add
+from inbounds.kernels import bilinear
+from inbounds.kernels.bilinear import add_samples, locate, output_pixels, sample_gradients
+from inbounds.kernels.indexing import cdiv, divmod32
+from inbounds.kernels.layout import aligned_contiguous
+from inbounds.kernels.window import window_constants
+from inbounds.runtime.launch import kernel, launch
+from inbounds.scatter.methods import write_sums
+from inbounds.scatter.records import store_bilinear_sample
 from inbounds.scatter.samples import StoredSamples
 
 
 def forward(out: Tensor, value: Tensor, offset_mask: Tensor, *options: Any) -> None:
-    arguments, constants = _describe(False, value, offset_mask, *options)
-    batch, height, width, _ = out.shape
-    blocks = cdiv(height * width * constants["GROUPS"], constants["BLOCK"])
-    parts = cdiv(constants["CHANNELS"], constants["WIDTH"])
-    launch(dcnv4_forward_kernel, batch * blocks * parts, out, *arguments, **constants)
+    shared = _shared_arguments(value, offset_mask, *options)
+    batch, out_height, out_width, channels = out.shape
+    groups = shared["GROUPS"]
+    block = bilinear.block_shape(value, channels // groups, backward=False)
+    blocks = cdiv(out_height * out_width * groups, block["BLOCK_SIZE"])
+    channel_blocks = cdiv(channels // groups, block["BLOCK_CHANNELS"])
+    launch(dcnv4_forward_kernel, batch * blocks * channel_blocks, out_ptr=out, **shared, **block)
 
 
 def backward(
-    gradients: Sequence[Tensor | None], grad: Tensor, value: Tensor, offset_mask: Tensor,
+    gradients: Sequence[Tensor | None],
+    grad_out: Tensor,
+    value: Tensor,
+    offset_mask: Tensor,
     *options: Any,
-) -> None:  # fmt: skip
+) -> None:
     grad_value, grad_offset_mask = gradients
-    arguments, constants = _describe(True, value, offset_mask, *options)
-    grad = dense(grad).flatten(1, 2)
-    batch, groups, taps = len(grad), constants["GROUPS"], constants["TAPS"]
-    count, size = grad.shape[1] * taps, tuple(value.shape[1:3])
+    shared = _shared_arguments(value, offset_mask, *options)
+    grad_out = aligned_contiguous(grad_out).flatten(1, 2)
+    batch, pixels, channels = grad_out.shape
+    groups, taps = shared["GROUPS"], shared["TAPS"]
+
     samples = None
     if grad_value is not None:
-        shape = (batch, groups, count)
+        shape, size = (batch, groups, pixels * taps), tuple(value.shape[1:3])
         samples = StoredSamples.empty(value, shape, size, weighted=True, repeat=taps)
     if grad_offset_mask is not None:
         grad_offset_mask[..., groups * taps * 3 :].zero_()
+
+    block = bilinear.block_shape(value, channels // groups, backward=True)
     launch(
-        dcnv4_backward_kernel, batch * groups * cdiv(count, constants["BLOCK"]), grad_offset_mask,
-        samples and samples.keys, samples and samples.records, grad, *arguments, **constants,
-    )  # fmt: skip
+        dcnv4_backward_kernel,
+        batch * groups * cdiv(pixels * taps, block["BLOCK_SIZE"]),
+        grad_offset_mask_ptr=grad_offset_mask,
+        keys_ptr=samples and samples.keys,
+        records_ptr=samples and samples.records,
+        grad_out_ptr=grad_out,
+        **shared,
+        **block,
+    )
     if samples is not None and grad_value is not None:
-        scatter_add(samples, grad, grad_value.flatten(1, 2))
+        write_sums(grad_value.flatten(1, 2), samples, grad_out)
 
 
-def _describe(
-    backward: bool, value: Tensor, offset_mask: Tensor, kernel_size: Sequence[int],
-    stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int], groups: int,
-    offset_scale: float, remove_center: bool,
-) -> tuple[tuple[Any, ...], dict[str, Any]]:  # fmt: skip
-    """The arguments that both kernels end with."""
-    _, out_height, out_width, row = offset_mask.shape
-    sizes = (*value.shape[1:3], out_width, out_height * out_width, row)
-    return (dense(value), offset_mask.contiguous(), *sizes), {
-        "WINDOW": (*kernel_size, *stride, *padding, *dilation), "SCALE": offset_scale,
-        "TAPS": kernel_size[0] * kernel_size[1] - remove_center, "GROUPS": groups,
-        **bilinear.block_shape(value, value.shape[3] // groups, backward=backward),
-    }  # fmt: skip
+def _shared_arguments(
+    value: Tensor,
+    offset_mask: Tensor,
+    kernel_size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+    offset_scale: float,
+    remove_center: bool,
+) -> dict[str, Any]:
+    """The arguments that both kernels take."""
+    _, height, width, _ = value.shape
+    _, out_height, out_width, row_length = offset_mask.shape
+    return {
+        "value_ptr": aligned_contiguous(value),
+        "offset_mask_ptr": offset_mask.contiguous(),
+        "height": height,
+        "width": width,
+        "out_width": out_width,
+        "pixels": out_height * out_width,
+        "offset_mask_pixel_stride": row_length,
+        **window_constants(kernel_size, stride, padding, dilation),
+        "SCALE": offset_scale,
+        "TAPS": kernel_size[0] * kernel_size[1] - remove_center,
+        "GROUPS": groups,
+    }
 
 
 @triton.jit
-def _along(
-    out: tl.tensor, tap: tl.tensor, offset: tl.tensor,
-    AXIS: tl.constexpr, WINDOW: tl.constexpr, SCALE: tl.constexpr,
-) -> tl.tuple:  # fmt: skip
+def _position_along(
+    out: tl.tensor,
+    tap: tl.tensor,
+    offset: tl.tensor,
+    WINDOW: tl.constexpr,
+    SCALE: tl.constexpr,
+) -> tl.tuple:
     """A tap's position along one axis, as a whole pixel and a displacement from it."""
-    CENTRE: tl.constexpr = WINDOW[6 + AXIS] * (WINDOW[AXIS] - 1) // 2
-    reach = (tap * WINDOW[6 + AXIS] - CENTRE).to(offset.dtype) * SCALE
-    whole = tl.floor(reach)
-    origin = out * WINDOW[2 + AXIS] - WINDOW[4 + AXIS] + CENTRE + whole.to(tl.int32)
-    return origin, offset * SCALE + (reach - whole)
+    CENTRE: tl.constexpr = WINDOW.dilation * (WINDOW.kernel_size - 1) // 2
+    from_centre = (tap * WINDOW.dilation - CENTRE).to(offset.dtype) * SCALE
+    whole = tl.floor(from_centre)
+    origin = out * WINDOW.stride - WINDOW.padding + CENTRE + whole.to(tl.int32)
+    return origin, offset * SCALE + (from_centre - whole)
 
 
 @triton.jit
-def _tap(
-    entries: tl.tensor, tap: tl.tensor, x: tl.tensor, y: tl.tensor, real: tl.tensor,
-    height: tl.tensor, width: tl.tensor,
-    WINDOW: tl.constexpr, SCALE: tl.constexpr, TAPS: tl.constexpr, FLOAT: tl.constexpr,
-) -> tl.tuple:  # fmt: skip
-    """The cell and weight of one tap of output pixel (x, y), from its group's `entries`.
+def _load_tap(
+    group_ptr: tl.tensor,
+    tap: tl.tensor,
+    x: tl.tensor,
+    y: tl.tensor,
+    mask: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    WINDOW_Y: tl.constexpr,
+    WINDOW_X: tl.constexpr,
+    SCALE: tl.constexpr,
+    TAPS: tl.constexpr,
+    FLOAT: tl.constexpr,
+) -> tl.tuple:
+    """The location and weight of one tap of output pixel (x, y), from its group's offsets."""
+    dx = tl.load(group_ptr + 2 * tap, mask, other=0.0).to(FLOAT)
+    dy = tl.load(group_ptr + 2 * tap + 1, mask, other=0.0).to(FLOAT)
+    weight = tl.load(group_ptr + 2 * TAPS + tap, mask, other=0.0).to(FLOAT)
 
-    WINDOW holds (height, width) pairs: the kernel's size, then stride, padding and dilation.
-    """
-    dx = tl.load(entries + 2 * tap, real, other=0.0).to(FLOAT)
-    dy = tl.load(entries + 2 * tap + 1, real, other=0.0).to(FLOAT)
-    weight = tl.load(entries + 2 * TAPS + tap, real, other=0.0).to(FLOAT)
+    ROWS: tl.constexpr = WINDOW_Y.kernel_size
+    COLUMNS: tl.constexpr = WINDOW_X.kernel_size
     tap = tl.cast(tap, tl.int32)
-    if WINDOW[0] * WINDOW[1] > TAPS:
-        tap += (tap >= WINDOW[1] // 2 * WINDOW[0] + WINDOW[0] // 2).to(tl.int32)
-    y, dy = _along(y, tap % WINDOW[0], dy, 0, WINDOW, SCALE)
-    x, dx = _along(x, tap // WINDOW[0], dx, 1, WINDOW, SCALE)
-    return locate(x, y, dx, dy, real, height, width, True), weight
+    if ROWS * COLUMNS > TAPS:  # the centre was removed
+        tap += (tap >= COLUMNS // 2 * ROWS + ROWS // 2).to(tl.int32)
+    y, dy = _position_along(y, tap % ROWS, dy, WINDOW_Y, SCALE)
+    x, dx = _position_along(x, tap // ROWS, dx, WINDOW_X, SCALE)
+    return locate(x, y, dx, dy, mask, height, width, OPEN_BELOW=True), weight
 
 
 @kernel
 def dcnv4_forward_kernel(
-    out: tl.tensor, value: tl.tensor, offset_mask: tl.tensor, height: tl.int32, width: tl.int32,
-    out_width: tl.int32, pixels: tl.int64, row: tl.int64,
-    WINDOW: tl.constexpr, SCALE: tl.constexpr, TAPS: tl.constexpr, GROUPS: tl.constexpr,
-    CHANNELS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, FLOAT: tl.constexpr,
-) -> None:  # fmt: skip
-    """A block runs over (output pixel, group)."""
-    rest, part = unravel(tl.program_id(0), (CHANNELS + WIDTH - 1) // WIDTH)
-    image, block = unravel(rest, tl.cdiv(pixels * GROUPS, BLOCK))
-    pixel, x, y, group = output_pixels(block, out_width, GROUPS, BLOCK)
-    real = pixel < pixels
+    out_ptr: tl.tensor,
+    value_ptr: tl.tensor,
+    offset_mask_ptr: tl.tensor,
+    height: tl.int32,
+    width: tl.int32,
+    out_width: tl.int32,
+    pixels: tl.int64,
+    offset_mask_pixel_stride: tl.int64,
+    WINDOW_Y: tl.constexpr,
+    WINDOW_X: tl.constexpr,
+    SCALE: tl.constexpr,
+    TAPS: tl.constexpr,
+    GROUPS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr,
+    BLOCK_SIZE: tl.constexpr,
+    FLOAT: tl.constexpr,
+) -> None:
+    """A block covers (output pixel, group)."""
+    CHANNEL_BLOCKS: tl.constexpr = (CHANNELS + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
+    rest, channel_block = divmod32(tl.program_id(0), CHANNEL_BLOCKS)
+    image, block = divmod32(rest, tl.cdiv(pixels * GROUPS, BLOCK_SIZE))
+    pixel, x, y, group = output_pixels(block, out_width, GROUPS, BLOCK_SIZE)
+    mask = pixel < pixels
     pixel += image * pixels
-    entries = offset_mask + pixel * row + group * (TAPS * 3)
-    source = value + (image * height * width * GROUPS + group) * CHANNELS
-    channel = part.to(tl.int32) * WIDTH + tl.arange(0, WIDTH)
+    group_ptr = offset_mask_ptr + pixel * offset_mask_pixel_stride + group * (TAPS * 3)
+    plane_ptr = value_ptr + (image * height * width * GROUPS + group) * CHANNELS
+    channel = channel_block.to(tl.int32) * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)
 
-    total = tl.zeros((BLOCK, WIDTH), FLOAT)
+    total = tl.zeros((BLOCK_SIZE, BLOCK_CHANNELS), FLOAT)
     for tap in tl.range(TAPS, loop_unroll_factor=3):
-        cell, weight = _tap(entries, tap, x, y, real, height, width, WINDOW, SCALE, TAPS, FLOAT)
-        total = add_samples(
-            total, source, cell, weight, channel, height, width, CHANNELS, GROUPS * CHANNELS
+        at, weight = _load_tap(
+            group_ptr, tap, x, y, mask, height, width, WINDOW_Y, WINDOW_X, SCALE, TAPS, FLOAT
         )
-    to = ((pixel * GROUPS + group) * CHANNELS)[:, None] + channel[None, :]
-    tl.store(out + to, total, real[:, None] & (channel < CHANNELS)[None, :])
+        total = add_samples(
+            total, plane_ptr, at, weight, channel, height, width, CHANNELS, GROUPS * CHANNELS
+        )
+
+    out_offset = ((pixel * GROUPS + group) * CHANNELS)[:, None] + channel[None, :]
+    tl.store(out_ptr + out_offset, total, mask[:, None] & (channel < CHANNELS)[None, :])
 
 
 @kernel
 def dcnv4_backward_kernel(
-    grad_offset_mask: tl.tensor, keys: tl.tensor, records: tl.tensor, grad: tl.tensor,
-    value: tl.tensor, offset_mask: tl.tensor, height: tl.int32, width: tl.int32,
-    out_width: tl.int32, pixels: tl.int64, row: tl.int64,
-    WINDOW: tl.constexpr, SCALE: tl.constexpr, TAPS: tl.constexpr, GROUPS: tl.constexpr,
-    CHANNELS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr, FLOAT: tl.constexpr,
-) -> None:  # fmt: skip
-    """A block runs over (output pixel, tap) of one group. Outputs that are None are skipped."""
-    rest, group = unravel(tl.program_id(0), GROUPS)
-    image, block = unravel(rest, tl.cdiv(pixels * TAPS, BLOCK))
-    pixel, x, y, tap = output_pixels(block, out_width, TAPS, BLOCK)
-    real = pixel < pixels
+    grad_offset_mask_ptr: tl.tensor,
+    keys_ptr: tl.tensor,
+    records_ptr: tl.tensor,
+    grad_out_ptr: tl.tensor,
+    value_ptr: tl.tensor,
+    offset_mask_ptr: tl.tensor,
+    height: tl.int32,
+    width: tl.int32,
+    out_width: tl.int32,
+    pixels: tl.int64,
+    offset_mask_pixel_stride: tl.int64,
+    WINDOW_Y: tl.constexpr,
+    WINDOW_X: tl.constexpr,
+    SCALE: tl.constexpr,
+    TAPS: tl.constexpr,
+    GROUPS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr,
+    BLOCK_SIZE: tl.constexpr,
+    FLOAT: tl.constexpr,
+) -> None:
+    """A block covers (output pixel, tap) of one group. Outputs that are None are skipped."""
+    rest, group = divmod32(tl.program_id(0), GROUPS)
+    image, block = divmod32(rest, tl.cdiv(pixels * TAPS, BLOCK_SIZE))
+    pixel, x, y, tap = output_pixels(block, out_width, TAPS, BLOCK_SIZE)
+    mask = pixel < pixels
     pixel += image * pixels
-    first = pixel * row + group * (TAPS * 3)
-    cell, weight = _tap(
-        offset_mask + first, tap, x, y, real, height, width, WINDOW, SCALE, TAPS, FLOAT
+    group_offset = pixel * offset_mask_pixel_stride + group * (TAPS * 3)
+    group_ptr = offset_mask_ptr + group_offset
+    at, weight = _load_tap(
+        group_ptr, tap, x, y, mask, height, width, WINDOW_Y, WINDOW_X, SCALE, TAPS, FLOAT
     )
-    if keys is not None:
-        index = (image * GROUPS + group) * pixels * TAPS + block * BLOCK + tl.arange(0, BLOCK)
-        write_cell(keys, records, index, real, cell, weight, height, width)
-    if grad_offset_mask is not None:
-        source = value + (image * height * width * GROUPS + group) * CHANNELS
-        by_x, by_y, by_weight = sample_gradients(
-            grad + (pixel * GROUPS + group) * CHANNELS, source, cell, weight, height, width,
-            CHANNELS, GROUPS * CHANNELS, WIDTH,
-        )  # fmt: skip
-        tl.store(grad_offset_mask + first + 2 * tap, by_x * SCALE, real)
-        tl.store(grad_offset_mask + first + 2 * tap + 1, by_y * SCALE, real)
-        tl.store(grad_offset_mask + first + 2 * TAPS + tap, by_weight, real)
+
+    if keys_ptr is not None:
+        first = (image * GROUPS + group) * pixels * TAPS + block * BLOCK_SIZE
+        index = first + tl.arange(0, BLOCK_SIZE)
+        store_bilinear_sample(keys_ptr, records_ptr, index, mask, at, weight, height, width)
+
+    if grad_offset_mask_ptr is not None:
+        plane_ptr = value_ptr + (image * height * width * GROUPS + group) * CHANNELS
+        grad_x, grad_y, grad_weight = sample_gradients(
+            grad_out_ptr=grad_out_ptr + (pixel * GROUPS + group) * CHANNELS,
+            image_ptr=plane_ptr,
+            at=at,
+            weight=weight,
+            height=height,
+            width=width,
+            CHANNELS=CHANNELS,
+            PIXEL_STRIDE=GROUPS * CHANNELS,
+            BLOCK_CHANNELS=BLOCK_CHANNELS,
+        )
+        grad_group_ptr = grad_offset_mask_ptr + group_offset
+        tl.store(grad_group_ptr + 2 * tap, grad_x * SCALE, mask)
+        tl.store(grad_group_ptr + 2 * tap + 1, grad_y * SCALE, mask)
+        tl.store(grad_group_ptr + 2 * TAPS + tap, grad_weight, mask)

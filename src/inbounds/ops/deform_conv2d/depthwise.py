@@ -3,17 +3,15 @@
 A batch of 1 x 9 matrix products wastes a GPU. These kernels make one pass over the columns each.
 """
 
-from typing import Any
-
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.kernels.layout import unravel
-from inbounds.runtime.checks import wide
-from inbounds.runtime.launch import cdiv, kernel, launch, power_of_two
+from inbounds.kernels.indexing import cdiv, divmod32, next_power_of_2
+from inbounds.runtime.dtypes import accumulation_dtype
+from inbounds.runtime.launch import kernel, launch
 
-ELEMENTS = 1024
+BLOCK_ELEMENTS = 1024
 BLOCKS_PER_SUM = tl.constexpr(16)
 
 
@@ -21,86 +19,138 @@ class Depthwise:
     copies = 1
 
     def __init__(self, weight: Tensor) -> None:
-        self.weight = weight.flatten(1).T.to(wide(weight.dtype)).contiguous()  # (taps, channels)
+        self.weight = weight.flatten(1).T.to(accumulation_dtype(weight.dtype)).contiguous()
         taps, channels = self.weight.shape
-        width = min(power_of_two(channels), 128)
-        self.block, self.parts = ELEMENTS // width, cdiv(channels, width)
-        self.constants = {"TAPS": taps, "CHANNELS": channels, "BLOCK": self.block, "WIDTH": width}
-
-    def _run(self, function: Any, blocks: int, columns: Tensor, *others: Tensor | None) -> None:
-        launch(function, blocks * self.parts, columns, *others, len(columns), **self.constants)
+        block_channels = min(next_power_of_2(channels), 128)
+        self.block_size = BLOCK_ELEMENTS // block_channels
+        self.channel_blocks = cdiv(channels, block_channels)
+        self.constants = {
+            "TAPS": taps,
+            "CHANNELS": channels,
+            "BLOCK_SIZE": self.block_size,
+            "BLOCK_CHANNELS": block_channels,
+        }
 
     def output(self, columns: Tensor, bias: Tensor | None) -> Tensor:
-        out = columns.new_empty((len(columns), columns.shape[2]))
-        bias = None if bias is None else bias.contiguous()
-        blocks = cdiv(len(columns), self.block)
-        self._run(depthwise_output_kernel, blocks, columns, self.weight, bias, out)
+        pixels, _, channels = columns.shape
+        out = columns.new_empty((pixels, channels))
+        launch(
+            depthwise_output_kernel,
+            cdiv(pixels, self.block_size) * self.channel_blocks,
+            columns_ptr=columns,
+            weight_ptr=self.weight,
+            bias_ptr=None if bias is None else bias.contiguous(),
+            out_ptr=out,
+            pixels=pixels,
+            **self.constants,
+        )
         return out
 
-    def weight_gradient(self, grad: Tensor, columns: Tensor) -> Tensor:
-        spans = cdiv(len(columns), self.block * BLOCKS_PER_SUM.value)
-        sums = self.weight.new_empty((spans, *self.weight.shape))
-        self._run(depthwise_weight_gradient_kernel, spans * len(self.weight), columns, grad, sums)
+    def weight_gradient(self, grad_out: Tensor, columns: Tensor) -> Tensor:
+        pixels, taps, channels = columns.shape
+        spans = cdiv(pixels, self.block_size * BLOCKS_PER_SUM.value)
+        sums = self.weight.new_empty((spans, taps, channels))
+        launch(
+            depthwise_weight_gradient_kernel,
+            spans * taps * self.channel_blocks,
+            columns_ptr=columns,
+            grad_out_ptr=grad_out,
+            sums_ptr=sums,
+            pixels=pixels,
+            **self.constants,
+        )
         return sums.sum(0).T.unsqueeze(1)
 
-    def columns_gradient(self, grad: Tensor, out: Tensor) -> None:
-        blocks = cdiv(len(out), self.block)
-        self._run(depthwise_columns_gradient_kernel, blocks, out, self.weight, grad)
+    def columns_gradient(self, grad_out: Tensor, out: Tensor) -> None:
+        launch(
+            depthwise_columns_gradient_kernel,
+            cdiv(len(out), self.block_size) * self.channel_blocks,
+            grad_columns_ptr=out,
+            weight_ptr=self.weight,
+            grad_out_ptr=grad_out,
+            pixels=len(out),
+            **self.constants,
+        )
 
 
 @triton.jit
-def _channels(CHANNELS: tl.constexpr, WIDTH: tl.constexpr) -> tl.tuple:
-    """This program's block, and its (1, WIDTH) channels."""
-    block, part = unravel(tl.program_id(0), (CHANNELS + WIDTH - 1) // WIDTH)
-    return block, part.to(tl.int32) * WIDTH + tl.arange(0, WIDTH)[None, :]
+def _block_and_channels(CHANNELS: tl.constexpr, BLOCK_CHANNELS: tl.constexpr) -> tl.tuple:
+    """This program's block, and its (1, BLOCK_CHANNELS) channels."""
+    CHANNEL_BLOCKS: tl.constexpr = (CHANNELS + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
+    block, channel_block = divmod32(tl.program_id(0), CHANNEL_BLOCKS)
+    first_channel = channel_block.to(tl.int32) * BLOCK_CHANNELS
+    return block, first_channel + tl.arange(0, BLOCK_CHANNELS)[None, :]
 
 
 @kernel
 def depthwise_output_kernel(
-    columns: tl.tensor, weight: tl.tensor, bias: tl.tensor, out: tl.tensor, pixels: tl.int64,
-    TAPS: tl.constexpr, CHANNELS: tl.constexpr, BLOCK: tl.constexpr, WIDTH: tl.constexpr,
-) -> None:  # fmt: skip
-    block, channel = _channels(CHANNELS, WIDTH)
-    pixel = block * BLOCK + tl.arange(0, BLOCK)[:, None]
-    inside = (pixel < pixels) & (channel < CHANNELS)
-    total = tl.zeros((BLOCK, WIDTH), weight.dtype.element_ty)
+    columns_ptr: tl.tensor,
+    weight_ptr: tl.tensor,
+    bias_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    pixels: tl.int64,
+    TAPS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    BLOCK_SIZE: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr,
+) -> None:
+    block, channel = _block_and_channels(CHANNELS, BLOCK_CHANNELS)
+    pixel = block * BLOCK_SIZE + tl.arange(0, BLOCK_SIZE)[:, None]
+    mask = (pixel < pixels) & (channel < CHANNELS)
+
+    total = tl.zeros((BLOCK_SIZE, BLOCK_CHANNELS), weight_ptr.dtype.element_ty)
     for tap in range(TAPS):
-        value = tl.load(columns + (pixel * TAPS + tap) * CHANNELS + channel, inside, other=0.0)
-        factor = tl.load(weight + tap * CHANNELS + channel, channel < CHANNELS, other=0.0)
-        total = tl.fma(value.to(total.dtype), factor, total)
-    if bias is not None:
-        total += tl.load(bias + channel, channel < CHANNELS, other=0.0).to(total.dtype)
-    tl.store(out + pixel * CHANNELS + channel, total, inside)
+        value = tl.load(columns_ptr + (pixel * TAPS + tap) * CHANNELS + channel, mask, other=0.0)
+        weight = tl.load(weight_ptr + tap * CHANNELS + channel, channel < CHANNELS, other=0.0)
+        total = tl.fma(value.to(total.dtype), weight, total)
+    if bias_ptr is not None:
+        total += tl.load(bias_ptr + channel, channel < CHANNELS, other=0.0).to(total.dtype)
+    tl.store(out_ptr + pixel * CHANNELS + channel, total, mask)
 
 
 @kernel
 def depthwise_weight_gradient_kernel(
-    columns: tl.tensor, grad: tl.tensor, sums: tl.tensor, pixels: tl.int64,
-    TAPS: tl.constexpr, CHANNELS: tl.constexpr, BLOCK: tl.constexpr, WIDTH: tl.constexpr,
-) -> None:  # fmt: skip
+    columns_ptr: tl.tensor,
+    grad_out_ptr: tl.tensor,
+    sums_ptr: tl.tensor,
+    pixels: tl.int64,
+    TAPS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    BLOCK_SIZE: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr,
+) -> None:
     """A program sums one tap over one span of pixels."""
-    row, channel = _channels(CHANNELS, WIDTH)
-    span, tap = unravel(row, TAPS)
-    total = tl.zeros((BLOCK, WIDTH), sums.dtype.element_ty)
+    row, channel = _block_and_channels(CHANNELS, BLOCK_CHANNELS)
+    span, tap = divmod32(row, TAPS)
+
+    total = tl.zeros((BLOCK_SIZE, BLOCK_CHANNELS), sums_ptr.dtype.element_ty)
     for step in range(BLOCKS_PER_SUM):
-        pixel = (span * BLOCKS_PER_SUM + step) * BLOCK + tl.arange(0, BLOCK)[:, None]
-        inside = (pixel < pixels) & (channel < CHANNELS)
-        value = tl.load(columns + (pixel * TAPS + tap) * CHANNELS + channel, inside, other=0.0)
-        seed = tl.load(grad + pixel * CHANNELS + channel, inside, other=0.0)
-        total = tl.fma(value.to(total.dtype), seed.to(total.dtype), total)
-    tl.store(sums + row * CHANNELS + channel, tl.sum(total, 0, keep_dims=True), channel < CHANNELS)
+        pixel = (span * BLOCKS_PER_SUM + step) * BLOCK_SIZE + tl.arange(0, BLOCK_SIZE)[:, None]
+        mask = (pixel < pixels) & (channel < CHANNELS)
+        value = tl.load(columns_ptr + (pixel * TAPS + tap) * CHANNELS + channel, mask, other=0.0)
+        grad_out = tl.load(grad_out_ptr + pixel * CHANNELS + channel, mask, other=0.0)
+        total = tl.fma(value.to(total.dtype), grad_out.to(total.dtype), total)
+    sum_ptr = sums_ptr + row * CHANNELS + channel
+    tl.store(sum_ptr, tl.sum(total, 0, keep_dims=True), channel < CHANNELS)
 
 
 @kernel
 def depthwise_columns_gradient_kernel(
-    columns: tl.tensor, weight: tl.tensor, grad: tl.tensor, pixels: tl.int64,
-    TAPS: tl.constexpr, CHANNELS: tl.constexpr, BLOCK: tl.constexpr, WIDTH: tl.constexpr,
-) -> None:  # fmt: skip
-    block, channel = _channels(CHANNELS, WIDTH)
-    pixel = block * BLOCK + tl.arange(0, BLOCK)[:, None]
-    inside = (pixel < pixels) & (channel < CHANNELS)
-    seed = tl.load(grad + pixel * CHANNELS + channel, inside, other=0.0)
+    grad_columns_ptr: tl.tensor,
+    weight_ptr: tl.tensor,
+    grad_out_ptr: tl.tensor,
+    pixels: tl.int64,
+    TAPS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    BLOCK_SIZE: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr,
+) -> None:
+    block, channel = _block_and_channels(CHANNELS, BLOCK_CHANNELS)
+    pixel = block * BLOCK_SIZE + tl.arange(0, BLOCK_SIZE)[:, None]
+    mask = (pixel < pixels) & (channel < CHANNELS)
+
+    grad_out = tl.load(grad_out_ptr + pixel * CHANNELS + channel, mask, other=0.0)
     for tap in range(TAPS):
-        factor = tl.load(weight + tap * CHANNELS + channel, channel < CHANNELS, other=0.0)
-        to = columns + (pixel * TAPS + tap) * CHANNELS + channel
-        tl.store(to, seed.to(factor.dtype) * factor, inside)
+        weight = tl.load(weight_ptr + tap * CHANNELS + channel, channel < CHANNELS, other=0.0)
+        tap_ptr = grad_columns_ptr + (pixel * TAPS + tap) * CHANNELS + channel
+        tl.store(tap_ptr, grad_out.to(weight.dtype) * weight, mask)

@@ -1,11 +1,34 @@
-"""From a normalised coordinate to the pixels it touches along one axis, in Triton."""
+"""From a normalised coordinate to the pixels it touches, its *taps*, in Triton."""
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
 from inbounds.ops.grid_sample import reference
+from inbounds.scatter.records import NO_KEY, PlaneSize, Record, padded_index, weight_only
 
 CUBIC = tl.constexpr(reference.CUBIC)
+
+
+class Sampling(NamedTuple):
+    """How a grid is to be read. Kernels take it as a compile-time argument."""
+
+    axes: int
+    mode: str
+    padding_mode: str
+    align_corners: bool
+    float64: bool  # whether coordinates and sums have 64 bits, and not 32
+    int64: bool  # the same for offsets within one channel
+
+
+class AxisTaps(NamedTuple):
+    """A sample's 1, 2 or 4 taps along one axis. Each field has one entry for each."""
+
+    indices: tl.tuple
+    inside: tl.tuple
+    weights: tl.tuple
+    slopes: tl.tuple  # the weights' derivatives by the coordinate
 
 
 @triton.jit
@@ -16,86 +39,179 @@ def _round_half_even(value: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _locate(
-    point: tl.tensor, size: tl.tensor,
-    MODE: tl.constexpr, PADDING: tl.constexpr, ALIGN: tl.constexpr,
-) -> tl.tuple:  # fmt: skip
+def _to_pixels(point: tl.tensor, size: tl.tensor, SAMPLING: tl.constexpr) -> tl.tuple:
     """The pixel coordinate, its derivative by `point`, and whether the point counts at all."""
-    live = tl.abs(point) <= float("inf") if PADDING == "border" else tl.abs(point) < float("inf")
-    point = tl.where(live, point, 0.0)
+    if SAMPLING.padding_mode == "border":
+        valid = tl.abs(point) <= float("inf")
+    else:
+        valid = tl.abs(point) < float("inf")
+    point = tl.where(valid, point, 0.0)
     length, last = size.to(point.dtype), (size - 1).to(point.dtype)
-    slope = tl.where(live, (last if ALIGN else length) * 0.5, 0.0)
-    if PADDING == "reflection":
+    slope = tl.where(valid, (last if SAMPLING.align_corners else length) * 0.5, 0.0)
+
+    if SAMPLING.padding_mode == "reflection":
         point -= 4 * _round_half_even(point * 0.25)
-        if MODE != "bicubic":
+        if SAMPLING.mode != "bicubic":
             slope = tl.where(tl.abs(point) > 1, -slope, slope)
             point = tl.where(point > 1, 2 - point, tl.where(point < -1, -2 - point, point))
+
+    # Beyond 9 every tap is past the edge, however small the image.
     slope = tl.where(tl.abs(point) > 9, 0.0, slope)
     point = tl.minimum(tl.maximum(point, -9.0), 9.0)
-    if ALIGN:
+    if SAMPLING.align_corners:
         position = (point + 1) * 0.5 * last
     else:
         position = tl.fma(point + 1, length, tl.full((), -1.0, point.dtype)) * 0.5
-    if PADDING != "zeros" and MODE != "bicubic":
+
+    if SAMPLING.padding_mode != "zeros" and SAMPLING.mode != "bicubic":
         slope = tl.where((position > 0) & (position < last), slope, 0.0)
         position = tl.minimum(tl.maximum(position, 0.0), last)
-    return position, slope, live
+    return position, slope, valid
 
 
 @triton.jit
-def _inner(d: tl.tensor) -> tl.tuple:
-    """The cubic kernel and its derivative at distances up to 1."""
-    value = ((CUBIC + 2) * d - (CUBIC + 3)) * d * d + 1
-    return value, (3 * (CUBIC + 2) * d - 2 * (CUBIC + 3)) * d
+def _inner_cubic(d: tl.tensor) -> tl.tuple:
+    """The cubic weight and its derivative at distances `d` up to 1."""
+    weight = ((CUBIC + 2) * d - (CUBIC + 3)) * d * d + 1
+    return weight, (3 * (CUBIC + 2) * d - 2 * (CUBIC + 3)) * d
 
 
 @triton.jit
-def _outer(d: tl.tensor) -> tl.tuple:
+def _outer_cubic(d: tl.tensor) -> tl.tuple:
     """The same at distances from 1 to 2."""
-    value = ((CUBIC * d - 5 * CUBIC) * d + 8 * CUBIC) * d - 4 * CUBIC
-    return value, (3 * CUBIC * d - 10 * CUBIC) * d + 8 * CUBIC
+    weight = ((CUBIC * d - 5 * CUBIC) * d + 8 * CUBIC) * d - 4 * CUBIC
+    return weight, (3 * CUBIC * d - 10 * CUBIC) * d + 8 * CUBIC
 
 
 @triton.jit
-def _pad(
-    index: tl.tensor, size: tl.tensor, PADDING: tl.constexpr, ALIGN: tl.constexpr
-) -> tl.tensor:
-    if PADDING == "reflection":
-        period = tl.maximum(2 * size - 2, 1) if ALIGN else 2 * size
+def _pad_index(index: tl.tensor, size: tl.tensor, SAMPLING: tl.constexpr) -> tl.tensor:
+    if SAMPLING.padding_mode == "reflection":
+        period = tl.maximum(2 * size - 2, 1) if SAMPLING.align_corners else 2 * size
         index = (index % period + period) % period
-        index = tl.minimum(index, period - index - (0 if ALIGN else 1))
-    if PADDING != "zeros":
+        index = tl.minimum(index, period - index - (0 if SAMPLING.align_corners else 1))
+    if SAMPLING.padding_mode != "zeros":
         index = tl.minimum(tl.maximum(index, 0), size - 1)
     return index
 
 
 @triton.jit
-def axis_taps(
-    point: tl.tensor, real: tl.tensor, size: tl.tensor,
-    MODE: tl.constexpr, PADDING: tl.constexpr, ALIGN: tl.constexpr,
-) -> tl.tuple:  # fmt: skip
-    """(indices, whether each is inside, weights, the weights' derivatives by `point`).
-
-    Each is a tuple with one entry for each tap: 1, 2 or 4. Indices have the dtype of `size`.
-    """
-    position, slope, live = _locate(point, size, MODE, PADDING, ALIGN)
-    if MODE == "nearest":
+def _axis_taps(
+    point: tl.tensor,
+    mask: tl.tensor,
+    size: tl.tensor,
+    SAMPLING: tl.constexpr,
+) -> AxisTaps:
+    """Indices have the dtype of `size`."""
+    position, slope, valid = _to_pixels(point, size, SAMPLING)
+    if SAMPLING.mode == "nearest":
         indices: tl.tuple = (_round_half_even(position).to(size.dtype),)
         weights: tl.tuple = (tl.full(point.shape, 1.0, point.dtype),)
         slopes: tl.tuple = (tl.zeros_like(point),)
     else:
         low = tl.floor(position)
         t, first = position - low, low.to(size.dtype)
-        if MODE == "bilinear":
+        if SAMPLING.mode == "bilinear":
             indices, weights, slopes = (first, first + 1), (1 - t, t), (-slope, slope)
         else:
             indices = ()
             for tap in tl.static_range(-1, 3):
-                indices += (_pad(first + tap, size, PADDING, ALIGN),)
-            a, b, c, d = _outer(t + 1), _inner(t), _inner(1 - t), _outer(2 - t)
-            weights = (a[0], b[0], c[0], d[0])
-            slopes = (a[1] * slope, b[1] * slope, -c[1] * slope, -d[1] * slope)
+                indices += (_pad_index(first + tap, size, SAMPLING),)
+            weight0, slope0 = _outer_cubic(t + 1)
+            weight1, slope1 = _inner_cubic(t)
+            weight2, slope2 = _inner_cubic(1 - t)
+            weight3, slope3 = _outer_cubic(2 - t)
+            weights = (weight0, weight1, weight2, weight3)
+            slopes = (slope0 * slope, slope1 * slope, -slope2 * slope, -slope3 * slope)
+
     inside: tl.tuple = ()
     for tap in tl.static_range(len(indices)):
-        inside += (real & live & (indices[tap] >= 0) & (indices[tap] < size),)
-    return indices, inside, weights, slopes
+        inside += (mask & valid & (indices[tap] >= 0) & (indices[tap] < size),)
+    return AxisTaps(indices, inside, weights, slopes)
+
+
+@triton.jit
+def load_taps(
+    point_ptr: tl.tensor,
+    axis_stride: tl.tensor,
+    mask: tl.tensor,
+    size: PlaneSize,
+    SAMPLING: tl.constexpr,
+) -> tl.tuple:
+    """The `AxisTaps` of a block of samples along x, y and, for volumes, z."""
+    AXES: tl.constexpr = SAMPLING.axes
+    FLOAT: tl.constexpr = tl.float64 if SAMPLING.float64 else tl.float32
+    INDEX: tl.constexpr = tl.int64 if SAMPLING.int64 else tl.int32
+    taps: tl.tuple = ()
+    for axis in tl.static_range(AXES):
+        point = tl.load(point_ptr + axis * axis_stride, mask, other=0.0).to(FLOAT)
+        taps += (_axis_taps(point, mask, size[axis].to(INDEX), SAMPLING),)
+    return taps
+
+
+@triton.jit
+def corner_of(
+    taps: tl.tuple,
+    strides: tl.tuple,
+    CORNER: tl.constexpr,
+    SLOPE_ALONG: tl.constexpr,
+) -> tl.tuple:
+    """One pixel of a sample: its offset, whether it exists, and its weight.
+
+    If SLOPE_ALONG is an axis, and not None, the weight is differentiated along it.
+    """
+    TAPS: tl.constexpr = len(taps[0].indices)
+    for axis in tl.static_range(len(taps)):
+        indices, insides, weights, slopes = taps[axis]
+        index = indices[CORNER // TAPS**axis % TAPS]
+        exists = insides[CORNER // TAPS**axis % TAPS]
+        factor = (slopes if axis == SLOPE_ALONG else weights)[CORNER // TAPS**axis % TAPS]
+        step = index * tl.cast(strides[axis], index.dtype)
+        if axis == 0:
+            offset, inside, weight = step, exists, factor
+        else:
+            offset, inside, weight = offset + step, inside & exists, weight * factor
+    return offset, inside, weight
+
+
+@triton.jit
+def read_grid_sample(
+    keys_ptr: None,
+    grid_ptr: tl.tensor,
+    index: tl.tensor,
+    mask: tl.tensor,
+    size: PlaneSize,
+    SAMPLING: tl.constexpr,
+) -> tl.tuple:
+    """A `Samples.read` that works from the grid itself, so that nothing has to be stored.
+
+    Padding moves each bicubic tap on its own, so the scatter gets each as a sample of its own.
+    """
+    AXES: tl.constexpr = SAMPLING.axes
+    SPLIT: tl.constexpr = 4 if SAMPLING.mode == "bicubic" else 1  # samples, along each axis
+    taps = load_taps(grid_ptr + index // SPLIT**AXES * AXES, 1, mask, size, SAMPLING)
+    x, y, z = taps[0], taps[1], taps[AXES - 1]
+    INDEX: tl.constexpr = x.indices[0].dtype
+    width, height = size.width.to(INDEX), size.height.to(INDEX)
+    valid, weight = mask, tl.full(index.shape, 1.0, x.weights[0].dtype)
+
+    if SAMPLING.mode == "bilinear":
+        for axis in tl.static_range(AXES):
+            lower_inside, upper_inside = taps[axis].inside
+            valid &= lower_inside | upper_inside
+        key = padded_index(x.indices[0], y.indices[0], z.indices[0], height, width, AXES)
+        # A fraction is the weight of the upper tap.
+        record = Record((x.weights[1], y.weights[1], z.weights[1]), weight)
+    else:
+        key = tl.zeros(index.shape, INDEX)
+        for axis in tl.static_range(AXES - 1, -1, -1):
+            indices, insides, weights, _ = taps[axis]
+            pixel, inside, factor = indices[0], insides[0], weights[0]
+            for tap in tl.static_range(1, SPLIT):
+                chosen = index.to(tl.uint32) // SPLIT**axis % SPLIT == tap
+                pixel = tl.where(chosen, indices[tap], pixel)
+                inside = tl.where(chosen, insides[tap], inside)
+                factor = tl.where(chosen, weights[tap], factor)
+            key = key * size[axis].to(INDEX) + pixel
+            valid, weight = valid & inside, weight * factor
+        record = weight_only(weight)
+    return tl.where(valid, key, NO_KEY), record

@@ -1,131 +1,139 @@
-"""`patch()`: apply every route, and take them all back."""
+"""`patch()` and its handles, which decide what routes are on."""
 
-import contextlib
-import inspect
-import sys
 import threading
-import types
-from collections.abc import Callable
-from functools import partial
-from types import ModuleType
-from typing import Any, Self
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self
 
-import torch
-
-from inbounds._base.imports import when_imported
-from inbounds.ops.dcnv4.function import DCNv4Function
+from inbounds._base.errors import ArgumentError
 from inbounds.patching import routes
-from inbounds.patching.stand_in import StandIn, is_stand_in
+
+if TYPE_CHECKING:
+    from inbounds.patching.install.installer import Installer
 
 _lock = threading.RLock()
-_holders: list["Patch"] = []
-_undo = contextlib.ExitStack()
-_patched: list[str] = []
+_live: list["Patch"] = []
 
 
 class Patch:
-    """What :func:`patch` returns. It prints as a list of what is patched."""
+    """What :func:`patch` returns. It prints as a list of what is patched.
+
+    A ``with`` statement turns its routes on, again if need be, and undoes it at the end. A copy or
+    a pickle of it has the same routes and counts, and is off.
+    """
+
+    _names: tuple[str, ...] = ()  # of the routes that it selects
+    _depth = 0  # how many `with` statements are using it
+    _counted: Mapping[str, int] = {}  # its calls, until it was last undone
+    _start: Mapping[str, int] | None = None  # the process's totals when it came on; None while off
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self._names = tuple(names)
 
     @property
     def patched(self) -> tuple[str, ...]:
-        """The upstream names that are routed now. A library joins them when it is imported."""
-        stood_in = ["DCNv4 (stand-in)"] * is_stand_in(sys.modules.get("DCNv4"))
-        return (*_patched, *stood_in)
+        """The upstream names that are routed now, by this handle or by any other.
+
+        A library joins them when it is imported.
+        """
+        installer = _installer()
+        with _lock:
+            return installer.labels()
+
+    @property
+    def calls(self) -> Counter[str]:
+        """For each of its routes, how many calls went to us while it was on, in any thread.
+
+        Calls that stayed with the original are not counted. Under ``torch.compile`` a call is
+        counted as it is traced, perhaps several times, and not when the compiled code runs.
+        """
+        with _lock:
+            calls = Counter({name: self._counted.get(name, 0) for name in self._names})
+            if self._start is not None:
+                calls.update(_installer().totals(self._names))
+                calls.subtract(self._start)
+            return calls
 
     def undo(self) -> None:
-        """Let go. Upstream's code comes back once every other :func:`patch` has been undone too."""
+        """Let go. A route's original comes back once no other :func:`patch` selects that route."""
         with _lock:
-            if self in _holders:
-                _holders.remove(self)
-                if not _holders:
-                    _undo.close()
+            if self._start is not None:
+                self._counted, self._start = self.calls, None
+                _live.remove(self)
+                _update()
 
-    def __enter__(self) -> Self:
+    def _turn_on(self, entering: bool) -> Self:
+        installer = _installer()
+        with _lock:
+            if self._start is None:
+                self._start = installer.totals(self._names)
+                _live.append(self)
+                try:
+                    _update()
+                except BaseException:
+                    self.undo()
+                    raise
+            self._depth += entering
         return self
 
+    def __enter__(self) -> Self:
+        return self._turn_on(entering=True)
+
     def __exit__(self, *exception: object) -> None:
-        self.undo()
+        with _lock:
+            self._depth = max(self._depth - 1, 0)
+            if self._depth == 0:
+                self.undo()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_names": self._names, "_counted": dict(self.calls)}
 
     def __repr__(self) -> str:
         return f"inbounds patches: {', '.join(self.patched) or 'none'}"
 
 
-def patch() -> Patch:
+def patch(
+    only: str | Iterable[str] | None = None, skip: str | Iterable[str] | None = None
+) -> Patch:
     """Route upstream's sampling operators to this package, for the whole process.
 
-    Call it once, or use it in a ``with`` statement. Calling it again changes nothing. It imports
-    no library itself: each is patched now if it has been imported, and otherwise when it is.
+    Call it once, or use it in a ``with`` statement. A route is on while any handle selects it. It
+    imports no library but torch: each is patched now if it has been imported, and otherwise when
+    it is.
+
+    Args:
+        only: the name of a route, or several. Left out, it is all of them.
+        skip: routes to leave out of those.
     """
-    with _lock:
-        if not _holders:
-            try:
-                _apply()
-            except BaseException:
-                _undo.close()
-                raise
-        _holders.append(handle := Patch())
-        return handle
+    names = list(dict.fromkeys(route.name for route in routes.ROUTES))
+    chosen = names if only is None else _checked("only", only, names)
+    skipped = [] if skip is None else _checked("skip", skip, names)
+    handle = Patch(name for name in names if name in chosen and name not in skipped)
+    return handle._turn_on(entering=False)
 
 
-def _apply() -> None:
-    _undo.callback(_patched.clear)
-    _undo.callback(_forget_compiled)
-    _forget_compiled()
-    # torch.compile's disk cache knows F.grid_sample by name, and would hand back upstream's graph.
-    config = torch.compiler.config
-    _undo.callback(setattr, config, "cache_key_tag", config.cache_key_tag)
-    config.cache_key_tag += "+inbounds"
-
-    sys.meta_path.insert(0, stand_in := StandIn())
-    _undo.callback(stand_in.remove)
-    for module, action in (
-        ("torch.nn.functional", partial(_swap_code, "grid_sample", routes.grid_sample_entry)),
-        (
-            "torchvision.ops.deform_conv",
-            partial(_swap_code, "deform_conv2d", routes.deform_conv2d_entry),
-        ),
-        ("DCNv4.functions.dcnv4_func", _route_dcnv4),
-        ("ash.grid", _correct_ash),
-    ):
-        _undo.callback(when_imported(module, action))
+def _checked(argument: str, value: object, names: list[str]) -> list[str]:
+    several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    given: list[Any] = list(value) if several else [value]  # type: ignore[call-overload]
+    for name in given:
+        if name not in names:
+            raise ArgumentError(
+                f"`{argument}` has {name!r}, which is not the name of a route. Pass one or more of "
+                f"{', '.join(map(repr, names))}."
+            )
+    return given
 
 
-def _forget_compiled() -> None:
-    if dynamo := sys.modules.get("torch._dynamo"):
-        dynamo.reset()
+def _update() -> None:
+    selected = {name for handle in _live for name in handle._names}
+    _installer().install_only([route for route in routes.ROUTES if route.name in selected])
 
 
-def _swap_code(name: str, entry: Callable[..., Any], module: ModuleType) -> None:
-    function = inspect.unwrap(getattr(module, name))
-    theirs, ours = (list(inspect.signature(f).parameters) for f in (function, entry))
-    if theirs != ours:
-        raise RuntimeError(
-            f"{module.__name__}.{name} takes {theirs}, but {ours} was expected, so inbounds cannot "
-            "patch it. Has something else replaced it?"
-        )
-    copy = types.FunctionType(function.__code__, function.__globals__, name, function.__defaults__)
-    copy.__annotations__, copy.__module__ = function.__annotations__, function.__module__
-    routes.upstream[name] = copy
-    _replace(function, "__code__", entry.__code__)
-    _replace(function, "__prepare_scriptable__", lambda: copy)  # TorchScript keeps upstream's
-    _patched.append(f"{module.__name__}.{name}")
+def _installer() -> "Installer":
+    """Imported late, because it imports torch, and under `inbounds run` that calls `patch`.
 
+    For the same reason, the first call must come before the lock is taken.
+    """
+    from inbounds.patching.install.installer import INSTALLER
 
-def _route_dcnv4(module: ModuleType) -> None:
-    if module.DCNv4Function is not DCNv4Function:
-        _replace(module.DCNv4Function, "apply", staticmethod(DCNv4Function.apply))
-        _patched.append("DCNv4.DCNv4Function.apply")
-
-
-def _correct_ash(module: ModuleType) -> None:
-    if hasattr(module, "SparseDenseGrid"):  # other packages are called ash too
-        _replace(module.SparseDenseGrid, "query", routes.ash_query)
-        _patched.append("ash.SparseDenseGrid.query")
-
-
-def _replace(owner: object, name: str, value: object) -> None:
-    if name in vars(owner) or name == "__code__":
-        _undo.callback(setattr, owner, name, vars(owner).get(name, getattr(owner, name)))
-    else:
-        _undo.callback(delattr, owner, name)
-    setattr(owner, name, value)
+    return INSTALLER

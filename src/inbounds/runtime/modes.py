@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from inbounds.runtime.checks import HALVES
+from inbounds.runtime.exporting import for_onnx, is_exported  # noqa: F401
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 
@@ -31,17 +32,6 @@ def is_plain_eager(tensors: Sequence[Tensor | None]) -> bool:
 def is_transformed() -> bool:
     """Forward mode through a custom op silently gives zero, and torch.func refuses one."""
     return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
-
-
-def is_exported() -> bool:
-    """Whether this call is being recorded for use elsewhere, by torch.export, ONNX or a trace."""
-    # torch 2.11 traces is_exporting() as true under torch.compile too, so read its flag.
-    return torch.compiler._is_exporting_flag or torch.jit.is_tracing()
-
-
-def for_onnx() -> bool:
-    """ONNX has no counterpart of our registered ops."""
-    return is_exported() and torch.onnx.is_in_onnx_export()
 
 
 def under_autocast(tensor: Tensor) -> bool:

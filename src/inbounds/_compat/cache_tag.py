@@ -1,0 +1,43 @@
+"""A suffix on the tag that goes into every key of torch.compile's disk caches."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+import torch
+
+_TAG = "cache_key_tag"
+
+
+@contextmanager
+def cache_tag_suffix(suffix: str) -> Iterator[None]:
+    """In every thread, make `torch.compiler.config.cache_key_tag` end in `suffix`.
+
+    Newer versions of torch keep an assigned setting for the assigning thread alone, and the user
+    may assign a tag of their own at any time. So the suffix is added whenever the tag is read.
+    """
+    config: Any = torch.compiler.config
+    plain: Any = type(config)
+    if _TAG in vars(config):  # an ordinary attribute, which all threads share
+        config.cache_key_tag += suffix
+        try:
+            yield
+        finally:
+            config.cache_key_tag = config.cache_key_tag.replace(suffix, "")
+        return
+
+    class Tagged(plain):
+        def __getattr__(self, name: str) -> Any:
+            value = super().__getattr__(name)
+            return f"{value}{suffix}" if name == _TAG else value
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            # A tag that was read and is now put back must not keep the suffix for good.
+            super().__setattr__(name, value.replace(suffix, "") if name == _TAG else value)
+
+    ModuleType.__setattr__(config, "__class__", Tagged)
+    try:
+        yield
+    finally:
+        ModuleType.__setattr__(config, "__class__", plain)

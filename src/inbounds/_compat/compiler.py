@@ -1,0 +1,93 @@
+"""What the package needs from torch.compile and torch.export, without importing their tracer.
+
+That tracer, Dynamo, takes seconds to import, and most programs never use it.
+"""
+
+import sys
+from collections.abc import Callable
+from types import FrameType, ModuleType
+from typing import Any, TypeVar
+
+import torch
+
+from inbounds._base.imports import when_imported
+from inbounds._compat.probe import private
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_HAS_EXPORTING_FLAG = private("torch.compiler:_is_exporting_flag") is not None
+_set_strategy = private("torch._C._dynamo.eval_frame:set_code_exec_strategy")
+_Strategy = private("torch._C._dynamo.eval_frame:_FrameExecStrategy")
+_SKIP = private("torch._C._dynamo.eval_frame:_FrameAction.SKIP")
+
+# These two wait for Dynamo's import: see `_meet_dynamo`.
+_graph_break: Callable[[str], None] | None = None
+_run_while_tracing: list[Callable[..., Any]] = []
+
+
+def run_while_tracing(function: Function) -> Function:
+    """Have Dynamo call the function once, as it traces, and keep the result as a constant."""
+    if "torch._dynamo" in sys.modules:
+        return torch.compiler.assume_constant_result(function)
+    _run_while_tracing.append(function)
+    # The mark that the decorator above leaves, in case something drops our import hook.
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def never_compiled(function: Function) -> Function:
+    """Keep Dynamo out of a function that C++ calls, and out of all that the function calls."""
+    if _set_strategy is None or _Strategy is None or _SKIP is None:
+        return torch.compiler.disable(function)
+    _set_strategy(function.__code__, _Strategy(_SKIP, _SKIP))
+    return function
+
+
+def graph_break(message: str) -> None:
+    """Under torch.compile, end the graph here. Anywhere else, do nothing."""
+    if _graph_break is not None:
+        _graph_break(message)
+    elif torch.compiler.is_dynamo_compiling():
+        torch.compiler.disable(lambda: None)()
+
+
+def forget_compiled() -> None:
+    """Drop all that torch.compile holds in memory."""
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
+
+
+@run_while_tracing
+def is_thread_exporting() -> bool:
+    """Whether this thread is inside torch.export.
+
+    PyTorch's flag says only that some thread is. The call stack says which.
+    """
+    # torch 2.11 traces is_exporting() as true under torch.compile too, so read its flag.
+    if _HAS_EXPORTING_FLAG:
+        return torch.compiler._is_exporting_flag and is_called_from("torch.export")
+    return torch.compiler.is_exporting() and is_called_from("torch.export")
+
+
+@run_while_tracing
+def is_called_from(package: str) -> bool:
+    """Whether a function of the package is on this thread's call stack."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if f"{frame.f_globals.get('__name__')}.".startswith(f"{package}."):
+            return True
+        # Dynamo has exporters of its own. Like torch.export, they raise the flag with this.
+        if package == "torch.export" and "_compiling_state_context" in frame.f_code.co_names:
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _meet_dynamo(dynamo: ModuleType) -> None:
+    global _graph_break
+    _graph_break = private("torch._dynamo:graph_break")
+    while _run_while_tracing:
+        torch.compiler.assume_constant_result(_run_while_tracing.pop())
+
+
+when_imported("torch._dynamo", _meet_dynamo)

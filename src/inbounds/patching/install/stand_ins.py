@@ -1,0 +1,76 @@
+"""Standing in for a package that is not installed."""
+
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from fnmatch import fnmatchcase
+from functools import partial
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import NoReturn
+
+from inbounds._base.imports import Finder
+from inbounds.patching.install import redirect
+from inbounds.patching.install.functions import counting
+from inbounds.patching.rows import ModuleRoute, resolve
+
+ORIGIN = "inbounds"
+
+
+def install(route: ModuleRoute, changes: ExitStack) -> Callable[[], None]:
+    """Answer imports of the route's modules. Returns a way to stop."""
+    stand_in = _StandIn(route, changes)
+    stand_in.insert()
+    changes.callback(stand_in.forget_modules)
+    return stand_in.remove
+
+
+def is_stand_in(name: str) -> bool:
+    """Whether the module of that name has been imported, and is one of ours."""
+    return getattr(getattr(sys.modules.get(name), "__spec__", None), "origin", None) == ORIGIN
+
+
+class _StandIn(Finder):
+    """A finder and loader. It gives way to a real package, but not to a mere folder."""
+
+    def __init__(self, route: ModuleRoute, changes: ExitStack) -> None:
+        self.route, self.changes = route, changes
+
+    def wants(self, name: str) -> bool:
+        target = self.route.target
+        return name in self.route.modules and (name == target or is_stand_in(target))
+
+    def choose(self, name: str, found: ModuleSpec | None) -> ModuleSpec | None:
+        if found and found.origin and name == self.route.target:
+            return found
+        spec = ModuleSpec(name, self, origin=ORIGIN, is_package=True)  # type: ignore[arg-type]
+        spec.submodule_search_locations = list((found and found.submodule_search_locations) or ())
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        route = self.route
+
+        def missing(name: str) -> NoReturn:
+            if any(fnmatchcase(name, pattern) for pattern in route.lacks):
+                raise ImportError(
+                    f"inbounds stands in for {route.target} here, and has no `{name}`."
+                )
+            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+
+        members = {name: resolve(ours) for name, ours in route.modules[module.__name__].items()}
+        vars(module).update(members, __getattr__=missing)
+        for function in map(resolve, route.counted):
+            if self.active and not redirect.is_redirected(function):
+                redirect.code(function, partial(counting, route.name), self.changes)
+
+    def forget_modules(self) -> None:
+        for name in filter(is_stand_in, self.route.modules):
+            del sys.modules[name]
+        # The import of an extension module, such as `package._C`, bound it in the real package.
+        package, _, child = self.route.target.rpartition(".")
+        bound = getattr(sys.modules.get(package), "__dict__", {})
+        if getattr(bound.get(child), "__loader__", None) is self:
+            del bound[child]

@@ -1,7 +1,6 @@
-"""Argument errors: each names the argument, what arrived, what was expected and the remedy."""
+"""Checks. An error names the argument, what arrived, what was expected and the remedy."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -10,14 +9,7 @@ from inbounds._base.errors import ArgumentError as ArgumentError
 from inbounds._base.errors import at_least as at_least
 from inbounds._base.errors import one_of as one_of
 from inbounds._base.strides import extent
-
-HALVES = (torch.float16, torch.bfloat16)
-FLOATS = (*HALVES, torch.float32, torch.float64)
-
-
-def wide(dtype: torch.dtype) -> torch.dtype:
-    """The dtype in which coordinates and sums are kept for data of this dtype."""
-    return torch.float32 if dtype in HALVES else dtype
+from inbounds.runtime.dtypes import FLOATS, accumulation_dtype
 
 
 def tensors(**arguments: object) -> None:
@@ -43,9 +35,9 @@ def same_device(**arguments: Tensor | None) -> None:
             )
 
 
-def backed(named: Iterable[tuple[str, Tensor | None]]) -> None:
+def within_storage(names: Sequence[str], values: Sequence[Tensor | None]) -> None:
     """Each tensor's storage must still reach its last element. Offloading shrinks storages."""
-    for name, value in named:
+    for name, value in zip(names, values, strict=False):
         if value is None:
             continue
         needed = (value.storage_offset() + extent(value)) * value.itemsize
@@ -98,9 +90,11 @@ def indices(**arguments: Tensor) -> None:
             )
 
 
-def dtype(name: str, value: Tensor | None, like: str, other: torch.dtype, *, or_wide: bool) -> None:
-    """`value` must have `like`'s dtype, `other`. With `or_wide`, float32 may go with a half."""
-    allowed = wide(other) if or_wide else other
+def dtype(
+    name: str, value: Tensor | None, like: str, other: torch.dtype, *, or_float32: bool
+) -> None:
+    """`value` must have `like`'s dtype, `other`. With `or_float32`, that may go with a half."""
+    allowed = accumulation_dtype(other) if or_float32 else other
     if value is not None and value.dtype not in (other, allowed):
         expected = f"{other}" if allowed == other else f"{other} or {allowed}"
         raise ArgumentError(
@@ -116,14 +110,3 @@ def divides(name: str, divisor: int, **totals: int) -> None:
             raise ArgumentError(
                 f"`{name}` is {divisor}, but there are {total} {whole}. Pass a divisor of {total}."
             )
-
-
-def pair(name: str, value: Any) -> list[int]:
-    """A (height, width) pair from one integer or two."""
-    several = isinstance(value, list | tuple) or (
-        type(value) is not int and hasattr(value, "__len__")
-    )
-    values = list(value) if several else [value, value]
-    if len(values) != 2 or not all(hasattr(item, "__index__") for item in values):
-        raise ArgumentError(f"`{name}` is {value!r}. Pass an integer or a (height, width) pair.")
-    return [int(item) for item in values]

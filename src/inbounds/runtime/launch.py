@@ -2,17 +2,15 @@
 
 import inspect
 from collections.abc import Callable
-from functools import partial
+from contextlib import nullcontext
 from typing import Any
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.runtime import tape
-
-INTERPRETED: bool = triton.knobs.runtime.interpret
+from inbounds._compat.triton import relauncher
+from inbounds.runtime.recorder import current
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -25,59 +23,36 @@ def kernel(function: Callable[..., None]) -> Any:
     return triton.jit(function, do_not_specialize=sizes)
 
 
-def launch(function: Any, programs: int, *arguments: Any, warps: int = 4, **constants: Any) -> None:
-    """Run `programs` instances on the current stream of the current device.
+def launch(function: Any, programs: int, /, *, num_warps: int = 4, **arguments: Any) -> None:
+    """Start `programs` instances of a kernel, on the current stream of the current device.
 
     The launch grid is one-dimensional because CUDA caps the other two at 65,535. Multiplies and
     adds are fused only where a kernel says `tl.fma`, so that forward, backward and the reference
     round a coordinate alike and agree on its cell.
+
+    Example:
+        >>> launch(copy_kernel, cdiv(count, 256), x_ptr=x, out_ptr=out, count=count, BLOCK_SIZE=256)
     """
     if not programs:
         return
-    start = partial(function[(programs,)], num_warps=warps, enable_fp_fusion=False, **constants)
-    if recorder := tape.current.recorder:
-        recorder.launch(start, arguments, partial(_shortcut, programs, constants))
-    else:
-        start(*arguments)
+    start = function[(programs,)]
+    keywords = {"num_warps": num_warps, "enable_fp_fusion": False, **arguments}
+    recorder = current.recorder
+    if recorder is None:
+        start(**keywords)
+        return
+
+    with recorder.paused():
+        compiled = start(**keywords)
+        relaunch = relauncher(compiled, programs)
+        if relaunch is None or len(arguments) < len(function.arg_names):  # some have defaults
+            recorder.add_call(start, (), keywords)
+        else:
+            in_order = [arguments[name] for name in function.arg_names]
+            recorder.add_launch(compiled, programs, in_order, relaunch)
 
 
-def _shortcut(programs: int, constants: dict[str, Any], compiled: Any) -> Callable[..., None]:
-    """A launch without Triton's search for the kernel, and without its profiler's hooks."""
-    driver = triton.runtime.driver.active
-    stream_of, device = driver.get_current_stream, driver.get_current_device()
-    last = [constants[name] for name in compiled.src.fn.arg_names if name in constants]
-    run, metadata = compiled.run, compiled.packed_metadata
-    # Reading the handle through `compiled` keeps its module loaded.
-    return lambda *arguments: run(
-        programs, 1, 1, stream_of(device), compiled.function, metadata, None, None, None,
-        *arguments, *last,
-    )  # fmt: skip
-
-
-def cdiv(total: int, part: int) -> int:
-    return -(-total // part)
-
-
-def power_of_two(at_least: int) -> int:
-    return 1 << max(at_least - 1, 0).bit_length()
-
-
-def accumulator(dtype: torch.dtype) -> tl.dtype:
-    return tl.float64 if dtype == torch.float64 else tl.float32
-
-
-def dense(tensor: Tensor) -> Tensor:
-    """Contiguous and 16-byte aligned.
-
-    Alignment decides how Triton spreads a row over threads, and with that the order of a sum
-    along the row, so a kernel that sums along rows must never see an unaligned pointer.
-    """
-    tensor = tensor.contiguous()
-    return tensor.clone() if tensor.data_ptr() % 16 else tensor
-
-
-@triton.jit
-def floor(value: tl.tensor) -> tl.tensor:
-    """On a GPU `tl.floor` flushes denormals, so that the floor of -1e-45 is 0 and not -1."""
-    low = tl.floor(value)
-    return tl.where(low > value, low - 1, low)
+def is_aligned(tensor: Tensor) -> bool:
+    """Whether its address is a multiple of 16 bytes: all that a plan knows about an address."""
+    with current.recorder.paused() if current.recorder else nullcontext():
+        return tensor.data_ptr() % 16 == 0

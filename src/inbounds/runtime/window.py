@@ -1,6 +1,7 @@
-"""A convolution's sliding window, which deform_conv2d and dcnv4 both displace."""
+"""The arguments that describe a convolution's sliding window."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from inbounds.runtime import checks
 
@@ -8,9 +9,12 @@ LONGEST = 2**29  # so that a position plus an offset fits in 32 bits
 
 
 def output_size(
-    size: Sequence[int], kernel: Sequence[int], stride: Sequence[int], padding: Sequence[int],
+    size: Sequence[int],
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
     dilation: Sequence[int],
-) -> tuple[int, int]:  # fmt: skip
+) -> tuple[int, int]:
     """The (height, width) of the output. Raises if the window is malformed or does not fit."""
     checks.at_least("kernel_size", 1, *kernel)
     checks.at_least("stride", 1, *stride)
@@ -29,3 +33,16 @@ def output_size(
             f"`dilation` is {list(dilation)}. Keep each of these below {LONGEST}."
         )
     return (padded[0] - span[0]) // stride[0] + 1, (padded[1] - span[1]) // stride[1] + 1
+
+
+def pair(name: str, value: Any) -> list[int]:
+    """A (height, width) pair from one integer or two."""
+    several = isinstance(value, list | tuple) or (
+        type(value) is not int and hasattr(value, "__len__")
+    )
+    values = list(value) if several else [value, value]
+    if len(values) != 2 or not all(hasattr(item, "__index__") for item in values):
+        raise checks.ArgumentError(
+            f"`{name}` is {value!r}. Pass an integer or a (height, width) pair."
+        )
+    return [int(item) for item in values]

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from inbounds.ops.dcnv4.reference import reference
-from inbounds.ops.operator import Backend, Operator
-from inbounds.ops.window import output_size
 from inbounds.runtime import checks
-from inbounds.runtime.modes import autocast_coordinates, under_autocast
+from inbounds.runtime.autocast import autocast_coordinates, under_autocast
+from inbounds.runtime.backends import Backend
+from inbounds.runtime.operator import Operator
+from inbounds.runtime.signature import Output, Signature
+from inbounds.runtime.window import output_size, pair
 
 
 def dcnv4(
@@ -53,11 +55,17 @@ def dcnv4(
     if under_autocast(value):
         offset_mask = autocast_coordinates(offset_mask, value)
     return OPERATOR(
-        backend, value, offset_mask,
-        checks.pair("kernel_size", kernel_size), checks.pair("stride", stride),
-        checks.pair("padding", padding), checks.pair("dilation", dilation),
-        int(groups), float(offset_scale), bool(remove_center),
-    )  # fmt: skip
+        backend,
+        value,
+        offset_mask,
+        pair("kernel_size", kernel_size),
+        pair("stride", stride),
+        pair("padding", padding),
+        pair("dilation", dilation),
+        int(groups),
+        float(offset_scale),
+        bool(remove_center),
+    )
 
 
 class DCNv4Function:
@@ -65,29 +73,53 @@ class DCNv4Function:
 
     @staticmethod
     def apply(
-        input: Tensor, offset_mask: Tensor, kernel_h: int, kernel_w: int,
-        stride_h: int, stride_w: int, pad_h: int, pad_w: int, dilation_h: int, dilation_w: int,
-        group: int, group_channels: int, offset_scale: float, im2col_step: int, remove_center: int,
-    ) -> Tensor:  # fmt: skip
+        input: Tensor,
+        offset_mask: Tensor,
+        kernel_h: int,
+        kernel_w: int,
+        stride_h: int,
+        stride_w: int,
+        pad_h: int,
+        pad_w: int,
+        dilation_h: int,
+        dilation_w: int,
+        group: int,
+        group_channels: int,
+        offset_scale: float,
+        im2col_step: int,
+        remove_center: int,
+    ) -> Tensor:
         """``im2col_step`` is accepted and has no effect: any batch size works."""
         checks.tensors(input=input)
         because = "its last size must be `group` times `group_channels`. Pass it channels last"
         checks.shape("input", input, (*input.shape[:-1], group * group_channels), because)
         return dcnv4(
-            input, offset_mask, (kernel_h, kernel_w), (stride_h, stride_w), (pad_h, pad_w),
-            (dilation_h, dilation_w), groups=group, offset_scale=offset_scale,
+            input,
+            offset_mask,
+            (kernel_h, kernel_w),
+            (stride_h, stride_w),
+            (pad_h, pad_w),
+            (dilation_h, dilation_w),
+            groups=group,
+            offset_scale=offset_scale,
             remove_center=bool(remove_center),
-        )  # fmt: skip
+        )
 
 
-def check(
-    value: Tensor, offset_mask: Tensor, kernel_size: Sequence[int], stride: Sequence[int],
-    padding: Sequence[int], dilation: Sequence[int], groups: int, offset_scale: float,
+def check_arguments(
+    value: Tensor,
+    offset_mask: Tensor,
+    kernel_size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+    offset_scale: float,
     remove_center: bool,
-) -> tuple[int, ...]:  # fmt: skip
+) -> list[Output]:
     checks.same_device(value=value, offset_mask=offset_mask)
     checks.floating("value", value)
-    checks.dtype("offset_mask", offset_mask, "value", value.dtype, or_wide=True)
+    checks.dtype("offset_mask", offset_mask, "value", value.dtype, or_float32=True)
     checks.dimensions("value", value, {4: "(N, H, W, C)"})
     checks.dimensions("offset_mask", offset_mask, {4: "(N, H_out, W_out, groups * K * 3)"})
     checks.has_pixels("value", value, value.shape[1:3])
@@ -109,16 +141,24 @@ def check(
             f"needed: x, y and a weight for each of {taps} taps in each of {groups} groups. Widen "
             "the layer that predicts it."
         )
-    return (value.shape[0], *size, value.shape[3])
+    return [Output((value.shape[0], *size, value.shape[3]), value.dtype)]
 
 
 OPERATOR = Operator(
     "dcnv4",
-    ["Tensor value", "Tensor offset_mask"],
-    [
-        *("int[2] kernel_size", "int[2] stride", "int[2] padding", "int[2] dilation"),
-        *("int groups", "float offset_scale", "bool remove_center"),
-    ],
-    check,
-    reference,
+    Signature(
+        differentiable=["Tensor value", "Tensor offset_mask"],
+        constants=[
+            "int[2] kernel_size",
+            "int[2] stride",
+            "int[2] padding",
+            "int[2] dilation",
+            "int groups",
+            "float offset_scale",
+            "bool remove_center",
+        ],
+    ),
+    check_arguments=check_arguments,
+    reference=reference,
+    kernels="inbounds.ops.dcnv4.kernels",
 )

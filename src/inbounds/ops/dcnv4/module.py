@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from inbounds.ops.dcnv4.function import dcnv4
-from inbounds.ops.window import output_size
 from inbounds.runtime import checks
+from inbounds.runtime.window import output_size
 
 
 class DCNv4(nn.Module):
@@ -107,10 +107,16 @@ class DCNv4(nn.Module):
         if self.dw_kernel_size is not None:
             tokens = self.offset_mask_dw(tokens.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         out = dcnv4(
-            value, self.offset_mask(self._at_centres(tokens)),
-            self.kernel_size, self.stride, self.pad, self.dilation, groups=self.group,
-            offset_scale=self.offset_scale, remove_center=bool(self.remove_center),
-        )  # fmt: skip
+            value,
+            self.offset_mask(self._at_centres(tokens)),
+            self.kernel_size,
+            self.stride,
+            self.pad,
+            self.dilation,
+            groups=self.group,
+            offset_scale=self.offset_scale,
+            remove_center=bool(self.remove_center),
+        )
         if self.center_feature_scale:
             gate = functional.linear(
                 out, self.center_feature_scale_proj_weight, self.center_feature_scale_proj_bias

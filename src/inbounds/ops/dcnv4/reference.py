@@ -5,16 +5,22 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from inbounds.runtime.checks import wide
-from inbounds.scatter.plain import interpolate, linear_taps
+from inbounds.reference.gather import interpolate, linear_taps
+from inbounds.runtime.dtypes import accumulation_dtype
 
 
 def reference(
-    value: Tensor, offset_mask: Tensor, kernel_size: Sequence[int], stride: Sequence[int],
-    padding: Sequence[int], dilation: Sequence[int], groups: int, offset_scale: float,
+    value: Tensor,
+    offset_mask: Tensor,
+    kernel_size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+    offset_scale: float,
     remove_center: bool,
-) -> Tensor:  # fmt: skip
-    dtype, device = wide(value.dtype), value.device
+) -> Tensor:
+    dtype, device = accumulation_dtype(value.dtype), value.device
     batch, *size, channels = value.shape
     out_size = offset_mask.shape[1:3]
     planes, pixels = batch * groups, out_size[0] * out_size[1]

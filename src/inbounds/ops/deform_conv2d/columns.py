@@ -221,7 +221,14 @@ def deform_conv2d_backward_kernel(
 
     if keys_ptr is not None:
         store_bilinear_sample(
-            keys_ptr, records_ptr, block.sample_index, block.in_range, block.at, block.weight, height, width
+            keys_ptr,
+            records_ptr,
+            block.sample_index,
+            block.in_range,
+            block.at,
+            block.weight,
+            height,
+            width,
         )
 
     if grad_offset_ptr is not None or grad_mask_ptr is not None:

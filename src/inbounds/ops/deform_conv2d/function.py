@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from inbounds.ops.deform_conv2d.reference import reference
-from inbounds.ops.operator import Backend, Operator
-from inbounds.ops.window import output_size
 from inbounds.runtime import checks
-from inbounds.runtime.modes import autocast_coordinates, under_autocast
+from inbounds.runtime.autocast import autocast_coordinates, under_autocast
+from inbounds.runtime.backends import Backend
+from inbounds.runtime.operator import Operator
+from inbounds.runtime.signature import Output, Signature
+from inbounds.runtime.window import output_size, pair
 
 
 def deform_conv2d(
@@ -50,20 +52,32 @@ def deform_conv2d(
         bias = None if bias is None else bias.to(input.dtype)
         mask = None if mask is None else autocast_coordinates(mask, input)
     return OPERATOR(
-        backend, input, offset, weight, bias, mask,
-        checks.pair("stride", stride), checks.pair("padding", padding),
-        checks.pair("dilation", dilation),
-    )  # fmt: skip
+        backend,
+        input,
+        offset,
+        weight,
+        bias,
+        mask,
+        pair("stride", stride),
+        pair("padding", padding),
+        pair("dilation", dilation),
+    )
 
 
-def check(
-    input: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor | None,
-    stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int],
-) -> tuple[int, ...]:  # fmt: skip
+def check_arguments(
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+) -> list[Output]:
     checks.same_device(input=input, offset=offset, mask=mask, weight=weight, bias=bias)
     checks.floating("input", input)
     for name, tensor in (("offset", offset), ("mask", mask), ("weight", weight), ("bias", bias)):
-        checks.dtype(name, tensor, "input", input.dtype, or_wide=name in ("offset", "mask"))
+        checks.dtype(name, tensor, "input", input.dtype, or_float32=name in ("offset", "mask"))
     checks.dimensions("input", input, {4: "(N, C, H, W)"})
     checks.dimensions("weight", weight, {4: "(C_out, C / groups, kH, kW)"})
     checks.dimensions("offset", offset, {4: "(N, offset_groups * kH * kW * 2, H_out, W_out)"})
@@ -91,13 +105,22 @@ def check(
         checks.shape("mask", mask, (batch, offset_groups * taps, *size), because)
     if bias is not None:
         checks.shape("bias", bias, (outputs,), "pass one value for each filter of `weight`")
-    return (batch, outputs, *size)
+    return [Output((batch, outputs, *size), input.dtype)]
 
 
 OPERATOR = Operator(
     "deform_conv2d",
-    ["Tensor input", "Tensor offset", "Tensor weight", "Tensor? bias", "Tensor? mask"],
-    ["int[2] stride", "int[2] padding", "int[2] dilation"],
-    check,
-    reference,
+    Signature(
+        differentiable=[
+            "Tensor input",
+            "Tensor offset",
+            "Tensor weight",
+            "Tensor? bias",
+            "Tensor? mask",
+        ],
+        constants=["int[2] stride", "int[2] padding", "int[2] dilation"],
+    ),
+    check_arguments=check_arguments,
+    reference=reference,
+    kernels="inbounds.ops.deform_conv2d.kernels",
 )

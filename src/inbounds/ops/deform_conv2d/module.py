@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from inbounds.ops.deform_conv2d.function import deform_conv2d
 from inbounds.runtime import checks
+from inbounds.runtime.window import pair
 
 
 class DeformConv2d(nn.Module):
@@ -30,10 +31,10 @@ class DeformConv2d(nn.Module):
         super().__init__()
         checks.divides("groups", groups, in_channels=in_channels, out_channels=out_channels)
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.kernel_size = tuple(checks.pair("kernel_size", kernel_size))
-        self.stride = tuple(checks.pair("stride", stride))
-        self.padding = tuple(checks.pair("padding", padding))
-        self.dilation = tuple(checks.pair("dilation", dilation))
+        self.kernel_size = tuple(pair("kernel_size", kernel_size))
+        self.stride = tuple(pair("stride", stride))
+        self.padding = tuple(pair("padding", padding))
+        self.dilation = tuple(pair("dilation", dilation))
         self.weight = nn.Parameter(
             torch.empty((out_channels, in_channels // groups, *self.kernel_size))
         )

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from inbounds.ops.deform_conv2d.depthwise import Depthwise
-from inbounds.runtime.checks import HALVES, wide
+from inbounds.runtime.dtypes import HALVES, accumulation_dtype
 
 
 class Grouped:
@@ -32,20 +32,24 @@ class Grouped:
             out = torch.baddbmm(bias.reshape(self.groups, 1, -1), left, right)
         return out.transpose(0, 1).flatten(1).contiguous()
 
-    def weight_gradient(self, grad: Tensor, columns: Tensor) -> Tensor:
+    def weight_gradient(self, grad_out: Tensor, columns: Tensor) -> Tensor:
         """(filters, channels of a group, taps), in at least float32."""
-        left, right = self._by_group(grad).mT, self._by_group(columns)
-        if self.dtype in HALVES and grad.is_cuda:
+        left, right = self._by_group(grad_out).mT, self._by_group(columns)
+        if self.dtype in HALVES and grad_out.is_cuda:
             product = torch.bmm(left, right, out_dtype=torch.float32)
         else:
-            product = torch.bmm(left.to(wide(self.dtype)), right.to(wide(self.dtype)))
+            product = torch.bmm(
+                left.to(accumulation_dtype(self.dtype)), right.to(accumulation_dtype(self.dtype))
+            )
         return product.flatten(0, 1).unflatten(1, (columns.shape[1], -1)).mT
 
-    def columns_gradient(self, grad: Tensor, out: Tensor) -> None:
+    def columns_gradient(self, grad_out: Tensor, out: Tensor) -> None:
         if self.groups == 1:
-            torch.mm(grad, self.weight[0], out=out.flatten(1))
+            torch.mm(grad_out, self.weight[0], out=out.flatten(1))
         else:
-            product = torch.bmm(self._by_group(grad), self.weight).unflatten(2, (out.shape[1], -1))
+            product = torch.bmm(self._by_group(grad_out), self.weight).unflatten(
+                2, (out.shape[1], -1)
+            )
             out.unflatten(2, (self.groups, -1)).copy_(product.movedim(0, 2))
 
 

@@ -5,15 +5,21 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from inbounds.runtime.checks import wide
-from inbounds.scatter.plain import interpolate, linear_taps
+from inbounds.reference.gather import interpolate, linear_taps
+from inbounds.runtime.dtypes import accumulation_dtype
 
 
 def reference(
-    input: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor | None,
-    stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int],
-) -> Tensor:  # fmt: skip
-    dtype = wide(input.dtype)
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+) -> Tensor:
+    dtype = accumulation_dtype(input.dtype)
     batch, channels, *size = input.shape
     outputs, per_group, *kernel = weight.shape
     taps, pixels = kernel[0] * kernel[1], offset.shape[2] * offset.shape[3]

@@ -6,9 +6,13 @@ import torch
 from torch import Tensor
 
 from inbounds.ops.grid_sample.reference import output_dtype, reference
-from inbounds.ops.operator import Backend, Operator
 from inbounds.runtime import checks
-from inbounds.runtime.modes import for_onnx, under_autocast, widened
+from inbounds.runtime.autocast import under_autocast
+from inbounds.runtime.backends import Backend
+from inbounds.runtime.dtypes import at_least_float32
+from inbounds.runtime.exporting import for_onnx
+from inbounds.runtime.operator import Operator
+from inbounds.runtime.signature import Output, Signature
 
 
 def grid_sample(
@@ -50,18 +54,18 @@ def grid_sample(
     # As PyTorch, CUDA autocast promotes to the wider dtype and CPU autocast uses float32. Only the
     # result is widened here, where PyTorch copies the whole input.
     widen = under_autocast(input) and (input.dtype != grid.dtype or not input.is_cuda)
-    grid = widened(grid) if widen else grid
+    grid = at_least_float32(grid) if widen else grid
     return OPERATOR(backend, input, grid, mode, padding_mode, bool(align_corners), widen)
 
 
-def check(
+def check_arguments(
     input: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool, widen: bool
-) -> tuple[int, ...]:
+) -> list[Output]:
     checks.one_of("mode", mode, ("bilinear", "nearest", "bicubic"))
     checks.one_of("padding_mode", padding_mode, ("zeros", "border", "reflection"))
     checks.same_device(input=input, grid=grid)
     checks.floating("input", input)
-    checks.dtype("grid", grid, "input", input.dtype, or_wide=True)
+    checks.dtype("grid", grid, "input", input.dtype, or_float32=True)
     checks.dimensions("input", input, {4: "(N, C, H, W)", 5: "(N, C, D, H, W)"})
     checks.has_pixels("input", input, input.shape[2:])
     axes = input.dim() - 2
@@ -70,22 +74,26 @@ def check(
     coordinates_first = grid.shape[-1] != axes and grid.shape[1] == axes
     size = grid.shape[2:] if coordinates_first else grid.shape[1:-1]
     checks.shape(
-        "grid", grid, (input.shape[0], *size, axes),
+        "grid",
+        grid,
+        (input.shape[0], *size, axes),
         "one grid for each image of `input`, with the coordinates last. Expand or permute it",
-    )  # fmt: skip
+    )
     if mode == "bicubic" and axes == 3:
         raise checks.ArgumentError(
             f"`mode` is 'bicubic', which needs images, but `input` has shape {tuple(input.shape)}. "
             "Pass 'bilinear' or 'nearest' for volumes."
         )
-    return (*input.shape[:2], *grid.shape[1:-1])
+    return [Output((*input.shape[:2], *grid.shape[1:-1]), output_dtype(input, widen))]
 
 
 OPERATOR = Operator(
     "grid_sample",
-    ["Tensor input", "Tensor grid"],
-    ["str mode", "str padding_mode", "bool align_corners", "bool widen"],
-    check,
-    reference,
-    output_dtype,
+    Signature(
+        differentiable=["Tensor input", "Tensor grid"],
+        constants=["str mode", "str padding_mode", "bool align_corners", "bool widen"],
+    ),
+    check_arguments=check_arguments,
+    reference=reference,
+    kernels="inbounds.ops.grid_sample.kernels",
 )

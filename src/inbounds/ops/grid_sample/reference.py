@@ -3,22 +3,22 @@
 import torch
 from torch import Tensor
 
-from inbounds.runtime.checks import wide
-from inbounds.scatter.plain import Taps, interpolate, linear_taps
+from inbounds.reference.gather import Taps, interpolate, linear_taps
+from inbounds.runtime.dtypes import accumulation_dtype
 
 CUBIC = -0.75  # the cubic convolution's free parameter, as in PyTorch and OpenCV
 
 
-def output_dtype(input: Tensor, *options: object) -> torch.dtype:
-    """The last option says whether a half input gives a float32 result."""
-    return wide(input.dtype) if options[-1] else input.dtype
+def output_dtype(input: Tensor, widen: bool) -> torch.dtype:
+    """`widen` says whether a half input gives a float32 result."""
+    return accumulation_dtype(input.dtype) if widen else input.dtype
 
 
 def reference(
     input: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool, widen: bool
 ) -> Tensor:
     size = input.shape[2:]
-    points = grid.flatten(1, -2).to(wide(input.dtype))  # (N, samples, axes)
+    points = grid.flatten(1, -2).to(accumulation_dtype(input.dtype))  # (N, samples, axes)
     axes = [
         _taps(points[..., len(size) - 1 - axis], length, mode, padding_mode, align_corners)
         for axis, length in enumerate(size)
@@ -29,8 +29,8 @@ def reference(
 
 
 def _taps(point: Tensor, size: int, mode: str, padding: str, align_corners: bool) -> Taps:
-    live = ~point.isnan() if padding == "border" else point.isfinite()
-    point = torch.where(live, point, 0)
+    valid = ~point.isnan() if padding == "border" else point.isfinite()
+    point = torch.where(valid, point, 0)
     if padding == "reflection":
         point = _reflect(point, mirror=mode != "bicubic")
     # Beyond 9 every tap is past the edge, however small the image.
@@ -48,7 +48,7 @@ def _taps(point: Tensor, size: int, mode: str, padding: str, align_corners: bool
         taps = Taps(index, weight, (index >= 0) & (index < size))
     else:
         taps = _cubic_taps(position, size, padding, align_corners)
-    return taps._replace(inside=taps.inside & live.unsqueeze(-1))
+    return taps._replace(inside=taps.inside & valid.unsqueeze(-1))
 
 
 def _reflect(point: Tensor, mirror: bool) -> Tensor:

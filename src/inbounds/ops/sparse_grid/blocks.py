@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from inbounds._compat.autograd import version_of
 from inbounds.runtime import checks
 
 BITS = 21  # for each axis of a block's code
@@ -52,7 +53,7 @@ class BlockTable(nn.Module):
         super().__init__()
         self.capacity = capacity
         self._sources: list[weakref.ref[Tensor]] = []
-        self._versions: list[int] = []
+        self._versions: list[object] = []
         heap = torch.arange(capacity, dtype=torch.int32, device=device)
         self.register_buffer("_heap", heap)
         self.register_buffer("_keys", heap.new_zeros((capacity, 3)))
@@ -106,7 +107,7 @@ class BlockTable(nn.Module):
         if torch.compiler.is_compiling():
             return
         sources = (self._keys, self._indices, self._size)
-        versions = [0 if source.is_inference() else source._version for source in sources]
+        versions = [version_of(source) for source in sources]
         same = all(seen() is now for seen, now in zip(self._sources, sources, strict=False))
         if same and versions == self._versions:
             return

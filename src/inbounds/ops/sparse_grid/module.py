@@ -6,12 +6,12 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from inbounds.ops.operator import Backend
 from inbounds.ops.sparse_grid import function
 from inbounds.ops.sparse_grid.blocks import BlockTable, cube, distinct
 from inbounds.ops.sparse_grid.reference import FARTHEST, split
 from inbounds.runtime import checks
-from inbounds.runtime.modes import widened
+from inbounds.runtime.backends import Backend
+from inbounds.runtime.dtypes import at_least_float32
 
 Device = str | torch.device | None
 Items = tuple[Tensor, Tensor, Tensor, Tensor]
@@ -31,9 +31,13 @@ class SparseDenseGrid(nn.Module):
     """
 
     def __init__(
-        self, in_dim: int, num_embeddings: int, embedding_dim: int, grid_dim: int,
+        self,
+        in_dim: int,
+        num_embeddings: int,
+        embedding_dim: int,
+        grid_dim: int,
         device: Device = None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         super().__init__()
         if in_dim != 3:
             raise checks.ArgumentError(f"`in_dim` is {in_dim}, but grids are 3D. Pass 3.")
@@ -125,8 +129,9 @@ class SparseDenseGrid(nn.Module):
                 f"`points` has {bad} rows with NaN or infinity. Nothing was added. Drop them with "
                 "`points[points.isfinite().all(1)]`."
             )
-        cells = self.transform_world_to_cell(points).clamp(-(2.0**60), 2.0**60).floor().long()
-        blocks = distinct(self.grids_in_bound(cells // self.grid_dim))
+        cells = self.transform_world_to_cell(points).clamp(-(2.0**60), 2.0**60)
+        blocks, _, _ = split(cells, self.grid_dim, farthest=math.inf)
+        blocks = distinct(self.grids_in_bound(blocks))
         around = cube(-dilation if bidirectional else 0, dilation + 1, self.device)
         blocks = distinct(self.grids_in_bound((blocks.unsqueeze(1) + around).flatten(0, 1)))
         self.engine.insert_keys(blocks)
@@ -181,7 +186,7 @@ class SparseDenseGrid(nn.Module):
         checks.tensors(**{name: points})
         checks.same_device(grid=self.embeddings, **{name: points})
         function.check_points(name, points)
-        return widened(points) if points.is_floating_point() else points.float()
+        return at_least_float32(points) if points.is_floating_point() else points.float()
 
     def _items(self, blocks: Tensor, rows: Tensor) -> Items:
         return blocks[:, None], self.cell_coords[None], rows[:, None], self.cell_indices[None]
@@ -205,9 +210,14 @@ class UnBoundedSparseDenseGrid(SparseDenseGrid):
     """A :class:`SparseDenseGrid` around the origin whose cells are ``cell_size`` long."""
 
     def __init__(
-        self, in_dim: int, num_embeddings: int, embedding_dim: int, grid_dim: int,
-        cell_size: float = 0.01, device: Device = None,
-    ) -> None:  # fmt: skip
+        self,
+        in_dim: int,
+        num_embeddings: int,
+        embedding_dim: int,
+        grid_dim: int,
+        cell_size: float = 0.01,
+        device: Device = None,
+    ) -> None:
         super().__init__(in_dim, num_embeddings, embedding_dim, grid_dim, device)
         if not 0 < cell_size < math.inf:
             raise checks.ArgumentError(f"`cell_size` is {cell_size}. Pass a positive length.")
@@ -232,10 +242,16 @@ class BoundedSparseDenseGrid(SparseDenseGrid):
     _box: Tensor
 
     def __init__(
-        self, in_dim: int, num_embeddings: int, embedding_dim: int, grid_dim: int = 8,
-        sparse_grid_dim: int = 128, bbox_min: Tensor | None = None, bbox_max: Tensor | None = None,
+        self,
+        in_dim: int,
+        num_embeddings: int,
+        embedding_dim: int,
+        grid_dim: int = 8,
+        sparse_grid_dim: int = 128,
+        bbox_min: Tensor | None = None,
+        bbox_max: Tensor | None = None,
         device: Device = None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         super().__init__(in_dim, num_embeddings, embedding_dim, grid_dim, device)
         checks.at_least("sparse_grid_dim", 1 + (grid_dim == 1), sparse_grid_dim)
         corners = []

@@ -4,18 +4,20 @@ import torch
 from torch import Tensor
 
 from inbounds.ops.sparse_grid.blocks import search
-from inbounds.scatter.plain import Taps, weighted_sum
+from inbounds.reference.gather import Taps, weighted_sum
 
 FARTHEST = 2.0**30  # in cells; a point beyond is in no block
 
 
-def split(points: Tensor, grid_dim: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Each point's block, its cell within that block, and whether it is finite and near.
+def split(
+    points: Tensor, grid_dim: int, farthest: float = FARTHEST
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each point's block, its cell within that block, and whether it is nearer than `farthest`.
 
     The floor comes first and the rest is integer arithmetic, so the cell is always in
     [0, grid_dim). In floats, x - grid_dim * floor(x / grid_dim) can round up to grid_dim.
     """
-    near = (points.abs() < FARTHEST).all(-1)
+    near = (points.abs() < farthest).all(-1)
     cells = torch.where(near.unsqueeze(-1), points.detach(), 0).floor().long()
     return cells // grid_dim, cells % grid_dim, near
 

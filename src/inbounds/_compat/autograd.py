@@ -1,0 +1,57 @@
+"""The state of PyTorch's autograd engine, and the quickest way into it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from inbounds._compat.probe import private
+
+_HAS_DUAL_LEVEL = private("torch.autograd.forward_ad:_current_level") is not None
+_HAS_VERSION = private("torch:Tensor._version") is not None
+_are_transforms_active = private("torch._C:_are_functorch_transforms_active")
+_will_execute = private("torch._C:_will_engine_execute_node")
+_FunctionBase = private("torch._C:_FunctionBase")
+
+
+def has_tangent(tensor: Tensor) -> bool:
+    """Whether forward-mode differentiation carries a derivative along with this tensor."""
+    if _HAS_DUAL_LEVEL and forward_ad._current_level < 0:
+        return False
+    return forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def is_transformed(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether a call with these is made in forward mode, or inside a torch.func transform."""
+    if _HAS_DUAL_LEVEL and _are_transforms_active is not None:
+        return forward_ad._current_level >= 0 or _are_transforms_active()
+    given = [tensor for tensor in tensors if tensor is not None]
+    if not torch.compiler.is_compiling() and any(
+        torch.func.debug_unwrap(t) is not t for t in given
+    ):
+        return True
+    return any(has_tangent(tensor) for tensor in given)
+
+
+def will_execute(node: Any) -> bool:
+    """Whether the present backward pass reaches this node. Where we cannot tell, yes."""
+    try:
+        return _will_execute is None or _will_execute(node)
+    except RuntimeError:  # how PyTorch answers for a leaf that autograd.grad was asked about
+        return True
+
+
+def quick_apply(function: Any) -> Callable[..., Any]:
+    """`function.apply` without its Python half, which only torch.func transforms need."""
+    if _FunctionBase is None:
+        return function.apply
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
+def version_of(tensor: Tensor) -> object:
+    """A value that changes when the tensor is written to. Where we cannot tell, it always does."""
+    if not _HAS_VERSION:
+        return object()
+    return 0 if tensor.is_inference() else tensor._version

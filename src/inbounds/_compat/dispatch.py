@@ -1,0 +1,55 @@
+"""What stands between a Python call and a kernel in PyTorch's dispatcher."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from inbounds._compat.probe import private
+
+_DispatchMode = private("torch.utils._python_dispatch:TorchDispatchMode")
+_count_modes = private("torch._C:_len_torch_dispatch_stack")
+_is_tracing = private("torch._C:_is_tracing", torch.jit.is_tracing)
+_has_storage = private("torch._C:_has_storage")
+_is_zero = private("torch:Tensor._is_zerotensor")
+_is_functional = private("torch:_is_functional_tensor")
+
+HAS_DISPATCH_MODES = _DispatchMode is not None
+_CAN_TELL = None not in (_count_modes, _has_storage, _is_zero, _is_functional)
+_PLAIN = (Tensor, torch.nn.Parameter)
+
+
+class DispatchMode(_DispatchMode or object):  # type: ignore[misc]
+    """Its `__torch_dispatch__` sees each ATen operator. Enter one only if HAS_DISPATCH_MODES."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:  # or the first use would import the compiler
+        return False
+
+
+def only_calls_the_kernel(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether no tracer, dispatch mode or special tensor would act on an operator with these.
+
+    Where we cannot tell, the answer is no. The call then goes through the dispatcher, which is
+    slower and always right.
+    """
+    if not _CAN_TELL or _count_modes() or _is_tracing():
+        return False
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        if type(tensor) not in _PLAIN or not _has_storage(tensor) or tensor.is_nested:
+            return False
+        if tensor.is_neg() or _is_zero(tensor) or _is_functional(tensor):
+            return False
+    return True
+
+
+@contextlib.contextmanager
+def _autocast_off() -> Iterator[None]:
+    with torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
+        yield
+
+
+autocast_off = private("torch._C:_DisableAutocast", _autocast_off)

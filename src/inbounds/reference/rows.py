@@ -1,0 +1,62 @@
+"""Taking rows from a table, in such a way that the backward pass adds in a fixed order."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from inbounds._compat.autograd import is_transformed
+from inbounds._compat.compiler import graph_break
+from inbounds.runtime.exporting import is_exported
+from inbounds.runtime.registration import register
+
+
+def take_rows(table: Tensor, index: Tensor) -> Tensor:
+    """From a (planes, pixels, channels) table, the rows that a (planes, samples) index names."""
+    if torch.compiler.is_compiling() and not is_exported():
+        if not is_transformed([table]):
+            return _take_op(table, index)
+        graph_break("inbounds runs eagerly inside torch.func and forward mode")
+    return _take(table, index)
+
+
+# Whatever PyTorch's flags say, the backward of indexing sorts on CUDA but races on the CPU, and
+# the backward of `gather` is serial on the CPU but races on CUDA.
+def _take(table: Tensor, index: Tensor) -> Tensor:
+    if table.is_cuda:
+        return table[_planes(index), index]
+    return table.gather(1, index.unsqueeze(-1).expand(-1, -1, table.shape[2]))
+
+
+def _put(rows: Tensor, index: Tensor, pixels: int) -> Tensor:
+    table = rows.new_zeros((rows.shape[0], pixels, rows.shape[2]))
+    if rows.is_cuda:
+        return table.index_put_((_planes(index), index), rows, accumulate=True)
+    return table.scatter_add_(1, index.unsqueeze(-1).expand_as(rows), rows)
+
+
+def _planes(index: Tensor) -> Tensor:
+    return torch.arange(index.shape[0], device=index.device).unsqueeze(1)
+
+
+def _save_index(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+    table, index = inputs
+    ctx.save_for_backward(index)
+    ctx.pixels = table.shape[1]
+
+
+# torch.compile would turn either backward into float atomics, so it is shown only these two ops.
+_put_op = register(
+    "put_rows",
+    "(Tensor rows, Tensor index, SymInt pixels) -> Tensor",
+    implementation=_put,
+    fake=lambda rows, index, pixels: rows.new_empty((rows.shape[0], pixels, rows.shape[2])),
+)
+_take_op = register(
+    "take_rows",
+    "(Tensor table, Tensor index) -> Tensor",
+    implementation=lambda table, index: _take(table, index).contiguous(),
+    fake=lambda table, index: table.new_empty((*index.shape, table.shape[2])),
+    save=_save_index,
+    derivative=lambda ctx, grad: (_put_op(grad, *ctx.saved_tensors, ctx.pixels), None),
+)

@@ -9,6 +9,14 @@ from types import ModuleType
 MOVED = {
     "inbounds.checks": "inbounds.runtime.checks",
     "inbounds.cli": "inbounds.frontends.cli",
+    "inbounds.diagnose.child": "inbounds._base.child",
+    "inbounds.diagnose.gpu": "inbounds.diagnose.probe.gpu",
+    "inbounds.diagnose.guard": "inbounds.diagnose.probe.guard",
+    "inbounds.diagnose.inquiry": "inbounds.diagnose.diagnosis",
+    "inbounds.diagnose.isolation": "inbounds.diagnose.driver.isolation",
+    "inbounds.diagnose.runs": "inbounds.diagnose.driver.runs",
+    "inbounds.diagnose.text": "inbounds.diagnose.render.text",
+    "inbounds.diagnose.walk": "inbounds.diagnose.probe.walk",
 }
 
 

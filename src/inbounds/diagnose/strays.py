@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from inbounds.diagnose.walk import contents, members
+from inbounds.diagnose.probe.walk import contents, members
 
 MOVE, SAVE, TRAIN = ".to()", "state_dict()", "the optimizer"
 
@@ -118,12 +118,16 @@ def stray_tensors(
         }
         if missed_by := tuple(name for name, missed in misses.items() if missed):
             shape = () if nn.parameter.is_lazy(tensor) else tuple(tensor.shape)
-            strays.append(
-                Stray(
-                    tuple(place.path for place in found), shape, tensor.dtype, tensor.device,
-                    tensor.requires_grad, missed_by, _remedy(tensor, kinds, missed_by),
-                )
-            )  # fmt: skip
+            stray = Stray(
+                paths=tuple(place.path for place in found),
+                shape=shape,
+                dtype=tensor.dtype,
+                device=tensor.device,
+                requires_grad=tensor.requires_grad,
+                missed_by=missed_by,
+                remedy=_remedy(tensor, kinds, missed_by),
+            )
+            strays.append(stray)
     return Strays(strays)
 
 

@@ -1,17 +1,22 @@
-"""The detectors' hold on guard pages: open the fence around an allocation, or read its slack."""
+"""The observers' hold on guard pages: open the fence around an allocation, or read its slack.
+
+A fence is the range of unmapped addresses on one side of an allocation. Its slack is the few bytes
+that alignment leaves between its end and that fence.
+"""
 
 import contextlib
 import ctypes
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from inbounds.diagnose import gpu, guard
-from inbounds.diagnose.guard import SIDES, Side
+from inbounds._compat import device_state
+from inbounds.diagnose.model.plan import SIDES, Side
+from inbounds.diagnose.probe import gpu, guard
 
-CLOSED, READS, OPEN = 0, 1, 3  # what a fence lets through
+CLOSED, READ_ONLY, OPEN = 0, 1, 3  # what a fence lets through
+ALIGNMENT = 16  # as in guard.c
 _ALLOCATION = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 
@@ -38,10 +43,7 @@ class Fences:
         self._library.open_fence.argtypes = (*_ALLOCATION, ctypes.c_int, ctypes.c_int)
         self._library.renew_slack.argtypes = _ALLOCATION
         ctypes.c_int.in_dll(self._library, "mark_slack").value = side == "after"
-        # Training scripts log their memory, and only the caching allocator keeps such figures.
-        torch._C._cuda_memoryStats = lambda device: {}
-        torch._C._cuda_resetPeakMemoryStats = lambda device: None
-        torch._C._cuda_resetAccumulatedMemoryStats = lambda device: None
+        device_state.blank_memory_statistics()  # training scripts log them
 
     def set(self, allocation: Allocation, side: Side, rights: int) -> None:
         self._library.open_fence(*allocation, side == "after", rights)
@@ -53,7 +55,9 @@ class Fences:
     def written_slack(self, tensor: Tensor) -> int:
         """How many bytes past its end were reached by a write since this was last asked."""
         allocation = allocation_of(tensor)
-        return self._library.renew_slack(*allocation) if allocation and allocation.size % 16 else 0
+        if allocation is None or allocation.size % ALIGNMENT == 0:
+            return 0
+        return self._library.renew_slack(*allocation)
 
     @contextlib.contextmanager
     def on_allocate(self, action: Callable[[Allocation], None]) -> Iterator[None]:

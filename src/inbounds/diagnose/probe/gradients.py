@@ -3,51 +3,61 @@
 import dataclasses
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from inbounds._compat import backward_graph, operator_schemas
+from inbounds.diagnose.model.findings import TensorInfo
 from inbounds.diagnose.probe import places
-from inbounds.diagnose.probe.calls import Call, parameters_of
+from inbounds.diagnose.probe.calls import Call, operator_name, parameter_names
 from inbounds.diagnose.probe.names import Names
-from inbounds.diagnose.report import TensorInfo
 
 
 def as_gradient(names: Names, call: Call, tensor: Tensor, role: str) -> TensorInfo:
     """Describe a call's output: in a backward pass, by the one input whose gradient it can be."""
     info = names.describe(tensor, role)
-    node = torch._C._current_autograd_node()
-    edges = list(getattr(node, "next_functions", ()))
+    node = backward_graph.current_node()
+    if node is None:
+        return info
+
+    edges = node.next_functions  # one for each tensor that the forward call was given
+    operator = places.forward_of(node)[1]
     fitting = [
-        i for i, (edge, slot) in enumerate(edges)
-        if edge is not None and tuple(edge._input_metadata[slot].shape) == info.shape
-    ]  # fmt: skip
-    operator = places.forward_of(node)[1] if node else None
+        i
+        for i, (producer, slot) in enumerate(edges)
+        if producer is not None and backward_graph.gradient_shape(producer, slot) == info.shape
+    ]
     if len(fitting) > 1 and operator is not None and "backward" in call.name:
         fitting = [i for i in fitting if role == f"result {i + 1}"]
     if len(fitting) != 1:
         return info
 
-    edge, slot = edges[fitting[0]]
-    inputs = [] if operator is None else _tensor_parameters(operator)
-    role = f"input {fitting[0] + 1} of the forward call"
-    if operator and len(inputs) == len(edges) and _recorded_for(node, operator):
-        role = f"argument `{inputs[fitting[0]]}` of {operator.name().split('.')[0]}"
-    if hasattr(edge, "variable"):
-        return dataclasses.replace(names.describe(edge.variable, role), gradient=True)
-    lines = places.forward_of(edge)[0]
-    known = names.matching(lambda tensor: tensor.grad_fn is edge and tensor.output_nr == slot)
+    producer, slot = edges[fitting[0]]
+    role = _input_role(node, operator, fitting[0])
+    if hasattr(producer, "variable"):  # a leaf
+        return dataclasses.replace(names.describe(producer.variable, role), gradient=True)
+
+    lines = places.forward_of(producer)[0]
+    known = names.matching(lambda other: other.grad_fn is producer and other.output_nr == slot)
     return dataclasses.replace(
-        info, names=tuple(known), role=role,
-        made_at=places.site_of(lines[0]) if lines else None, gradient=True,
-    )  # fmt: skip
+        info,
+        names=tuple(known),
+        role=role,
+        made_at=places.site_of(lines[0]) if lines else None,
+        gradient=True,
+    )
 
 
-def _tensor_parameters(operator: Any) -> list[str]:
-    arguments = zip(parameters_of(operator), operator._schema.arguments, strict=True)
-    return [name for name, argument in arguments if "Tensor" in str(argument.type)]
+def _input_role(node: Any, operator: Any, position: int) -> str:
+    if operator is not None and _was_recorded_for(node, operator):
+        parameters = operator_schemas.parameters(operator)
+        named = zip(parameter_names(operator), parameters, strict=True)
+        inputs = [name for name, parameter in named if parameter.takes_tensors]
+        if len(inputs) == len(node.next_functions):
+            return f"argument `{inputs[position]}` of {operator_name(operator)}"
+    return f"input {position + 1} of the forward call"
 
 
-def _recorded_for(node: Any, operator: Any) -> bool:
+def _was_recorded_for(node: Any, operator: Any) -> bool:
     """A custom autograd function's node is only followed by the operator, not made for it."""
-    name = operator.name().split("::")[1].split(".")[0].replace("_", "")
+    name = operator_name(operator).split("::")[1].replace("_", "")
     return node.name().lower().startswith(name)

@@ -1,39 +1,42 @@
-"""What each run starts: `python main.py FOLDER command`, where the folder holds the plan."""
+"""Where a watched run begins, before the first line of the script."""
 
-import importlib
 import importlib.util
-import json
 import os
-import sys
+import pkgutil
+from collections.abc import Sequence
 from pathlib import Path
 
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
-def main(folder: str, *command: str) -> None:
-    sys.path.pop(0)  # this folder
-    sys.path.append(str(Path(__file__).parents[3]))
-    from torch.optim.optimizer import register_optimizer_step_post_hook
+from inbounds._base.child import OnEnd
+from inbounds.diagnose.model.journal import Journal, read_plan
+from inbounds.diagnose.probe import blind_spots, hooks, places
+from inbounds.diagnose.probe.context import Context
+from inbounds.diagnose.probe.monitor import Monitor
 
-    from inbounds.diagnose import child
-    from inbounds.diagnose.probe import blind_spots, hooks, places
-    from inbounds.diagnose.probe.journal import Journal
 
-    plan = json.loads(Path(folder, "plan").read_text(encoding="utf-8"))
-    module, name = plan["watcher"]
-    watcher = getattr(importlib.import_module(module), name)(plan, Journal(Path(folder)))
+def start(folder: str) -> OnEnd:
+    """Carry out the plan that the parent has left in this folder."""
+    plan = read_plan(Path(folder))
+    context = Context(plan, Journal(Path(folder)))
+    observers = [
+        pkgutil.resolve_name(request.observer)(request, context) for request in plan.requests
+    ]
+    monitor = Monitor(context, observers)
+
+    places.own_folders.extend(_users_code(plan.command))
+    hooks.install(monitor.on_call, monitor.on_pointer, monitor.on_missing_hook)
+    blind_spots.install(monitor.on_blind_spot)
+    register_optimizer_step_post_hook(monitor.on_step)
+    os.register_at_fork(after_in_child=monitor.on_fork)
+    return monitor.on_end
+
+
+def _users_code(command: Sequence[str]) -> Sequence[str]:
+    """The script, or the module's whole package, wherever it is installed."""
     if command[0] != "-m":
-        places.own_folders.append(command[0])
-    elif spec := importlib.util.find_spec(command[1].partition(".")[0]):
-        places.own_folders.extend(spec.submodule_search_locations or [spec.origin or "?"])
-    hooks.install(watcher.on_call, watcher.on_pointer)
-    blind_spots.install(watcher.on_unwatched)
-    register_optimizer_step_post_hook(watcher.on_step)
-    os.register_at_fork(after_in_child=lambda: setattr(watcher, "active", False))
-
-    parent = os.getpid()
-    child.execute(
-        *command, ended=lambda error: watcher.on_end(error) if os.getpid() == parent else None
-    )
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+        return command[:1]
+    spec = importlib.util.find_spec(command[1].partition(".")[0])
+    if spec is None:
+        return []
+    return spec.submodule_search_locations or [spec.origin or "?"]

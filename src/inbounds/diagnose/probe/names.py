@@ -14,12 +14,15 @@ import torch
 from torch import Tensor, nn
 
 from inbounds._base.strides import extent
+from inbounds.diagnose.model.findings import CallInfo, TensorInfo
 from inbounds.diagnose.probe import places
-from inbounds.diagnose.probe.calls import Call, is_plain, unravel
-from inbounds.diagnose.report import CallInfo, TensorInfo
-from inbounds.diagnose.walk import contents, members
+from inbounds.diagnose.probe.calls import Call
+from inbounds.diagnose.probe.tensors import is_plain, unravel_index
+from inbounds.diagnose.probe.walk import contents, members
 
-OBJECTS_SEARCHED, LONGEST_CONTAINER, NAMES_SHOWN = 200_000, 10_000, 3
+OBJECTS_SEARCHED = 200_000
+LONGEST_CONTAINER = 10_000
+NAMES_SHOWN = 3
 
 
 def running_frames() -> list[FrameType]:
@@ -59,20 +62,23 @@ class Names:
         if _view(known) != _view(tensor):
             role = f"seen with shape {tuple(tensor.shape)} as {role}"
         names = self.matching(lambda other: _view(other) == _view(known))
-        dtype = str(known.dtype).removeprefix("torch.")
         return TensorInfo(
-            tuple(names), role, tuple(known.shape), dtype, str(known.device),
-            places.origin_of(known),
-        )  # fmt: skip
+            names=tuple(names),
+            role=role,
+            shape=tuple(known.shape),
+            dtype=str(known.dtype).removeprefix("torch."),
+            device=str(known.device),
+            made_at=places.origin_of(known),
+        )
 
     def position(self, tensor: Tensor, position: tuple[int, ...]) -> tuple[int, ...]:
         """Where that element is in the tensor that `describe` describes."""
         known = self._known_as(tensor)
         if _view(known) == _view(tensor):
             return position
-        rest = tensor.storage_offset() - known.storage_offset()
-        rest += sum(map(operator.mul, position, tensor.stride()))
-        return unravel(int(rest), known.shape)
+        offset = tensor.storage_offset() - known.storage_offset()
+        offset += sum(map(operator.mul, position, tensor.stride()))
+        return unravel_index(int(offset), known.shape)
 
     def _known_as(self, tensor: Tensor) -> Tensor:
         def contains(other: Tensor) -> bool:
@@ -87,7 +93,7 @@ class Names:
 
     def describe_call(self, call: Call) -> CallInfo:
         arguments = tuple(self.describe(tensor, role) for role, tensor in call.tensors())
-        return dataclasses.replace(places.here(call.name, call.kind), arguments=arguments)
+        return dataclasses.replace(places.call_here(call.name, call.kind), arguments=arguments)
 
     def _search(self, scope: dict[str, object]) -> Iterator[tuple[str, Tensor]]:
         queue = deque((name, value) for name, value in scope.items() if not name.startswith("__"))

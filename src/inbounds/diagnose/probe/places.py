@@ -15,23 +15,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inbounds.diagnose.probe.calls import Call, tensors_in
-from inbounds.diagnose.report import CallInfo, Site
+from inbounds._compat import backward_graph, operator_schemas
+from inbounds.diagnose.model.findings import RAW_KERNEL, CallInfo, Site
+from inbounds.diagnose.probe.calls import Call
+from inbounds.diagnose.probe.tensors import tensors_in
 
-Line = tuple[str, int, str]
-Stack = tuple[Line, ...]  # the user's frames only, innermost first
+Line = tuple[str, int, str]  # file, number and function
+Stack = tuple[Line, ...]  # innermost first
 
 NODES_KEPT = 100_000
-_ENGINE = torch.autograd.graph._engine_run_backward.__code__
-_LIBRARIES = tuple(
-    os.path.join(str(folder), "")
-    for folder in (
-        sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(),
-        Path(torch.__file__).parent, Path(__file__).parents[2],
-    )
-)  # fmt: skip
+_LIBRARY_FOLDERS = (
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    Path(torch.__file__).parent,
+    Path(__file__).parents[2],  # this package
+)
+_LIBRARIES = tuple(os.path.join(folder, "") for folder in map(str, _LIBRARY_FOLDERS))
+
 own_folders: list[str] = []  # the user's, even if they lie among the libraries
-_recorded: dict[int, tuple[Stack, Any]] = {}  # by the sequence number of an autograd node
+_recorded: dict[int, tuple[Stack, Any]] = {}  # by the number of an autograd node
 
 
 @functools.cache
@@ -50,35 +53,44 @@ def frames(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def stack() -> Stack:
-    """This thread's lines. In a backward pass, those inside it and then the forward call's."""
+    """The user's lines in this thread. In a backward pass, its own and then the forward call's."""
     lines = []
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and (code := frame.f_code) is not _ENGINE:
+    while frame is not None and (code := frame.f_code) is not backward_graph.ENGINE_CODE:
         if is_users(code.co_filename):
             lines.append((code.co_filename, frame.f_lineno, code.co_name))
         frame = frame.f_back
-    node = torch._C._current_autograd_node()
+    node = backward_graph.current_node()
     return tuple(lines) if node is None else (*lines, *forward_of(node)[0])
 
 
 def forward_of(node: Any) -> tuple[Stack, Any]:
     """The lines and the operator that an autograd node was recorded for, as far as known."""
-    return _recorded.get(node._sequence_nr(), ((), None))
+    number = backward_graph.node_number(node)
+    if number is None or number not in _recorded:
+        return (), None
+    return _recorded[number]
 
 
 def record(call: Call, result: Any) -> None:
     """Note this call as the origin of its new tensors, and of the newest autograd node."""
     lines = stack()
     origin = lines[0] if lines else None
-    if call.name == "aten::_to_copy" and "device" in call.kwargs:  # moved, but made earlier
+    if call.name == operator_schemas.TO_COPY and "device" in call.kwargs:  # moved, but made earlier
         origin = next(map(_origin, tensors_in(call.args[0])), None) or origin
     for tensor in tensors_in(result):
         vars(tensor.untyped_storage()).setdefault("_inbounds_origin", origin)
-    if torch._C._current_autograd_node() is None:
-        _recorded.setdefault(torch._C._autograd._get_sequence_nr() - 1, (lines, call.operator))
-        if len(_recorded) > 2 * NODES_KEPT:
-            for number in list(itertools.islice(_recorded, NODES_KEPT)):
-                del _recorded[number]
+    if backward_graph.current_node() is None:
+        _record_newest_node(lines, call.operator)
+
+
+def _record_newest_node(lines: Stack, operator: Any) -> None:
+    newest = backward_graph.newest_node_number()
+    if newest is not None:
+        _recorded.setdefault(newest, (lines, operator))
+    if len(_recorded) > 2 * NODES_KEPT:
+        for number in list(itertools.islice(_recorded, NODES_KEPT)):
+            del _recorded[number]
 
 
 def _origin(tensor: Tensor) -> Line | None:
@@ -94,6 +106,11 @@ def site_of(line: Line) -> Site:
     return Site(*line, linecache.getline(*line[:2]).strip())
 
 
-def here(name: str, kind: str, lines: Stack | None = None) -> CallInfo:
+def call_here(name: str, kind: str, lines: Stack | None = None) -> CallInfo:
+    """Describe a call that is made at the present lines, or else at those given."""
     sites = tuple(map(site_of, stack() if lines is None else lines))
-    return CallInfo(name, kind, sites, torch._C._current_autograd_node() is not None)
+    return CallInfo(name, kind, sites, backward=backward_graph.current_node() is not None)
+
+
+def raw_launch_here(lines: Stack | None = None) -> CallInfo:
+    return call_here("a launch through pointers", RAW_KERNEL, lines)

@@ -2,51 +2,60 @@
 
 A CUDA fault ends the process, so one replay can afford one failure. It starts with a control, in
 which every suspect has been made harmless, and then puts one suspect back at a time. The trial that
-it does not survive names the offender.
+it does not pass names the offender.
 """
 
-from collections.abc import Mapping
-from typing import Any
+import abc
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from torch import Tensor
-
-from inbounds.diagnose import gpu
-from inbounds.diagnose.probe.calls import Call, Snapshot, fits
+from inbounds.diagnose.model.events import Reached, TrialFailed, TrialPassed, TrialStarted
+from inbounds.diagnose.model.findings import TensorInfo
+from inbounds.diagnose.model.plan import ReplayRequest
+from inbounds.diagnose.probe import gpu
+from inbounds.diagnose.probe.calls import Call
 from inbounds.diagnose.probe.names import Names
-from inbounds.diagnose.probe.watcher import Watcher
+from inbounds.diagnose.probe.observer import Observer, Proceed
+from inbounds.diagnose.probe.tensors import Snapshot, can_copy
+
+R = TypeVar("R", bound=ReplayRequest)
 
 
-class Replay(Watcher):
-    def examine(self, call: Call) -> None:
-        """Run the trials. `self.arguments` describes `call.tensors()`."""
+class CallReplay(Observer[R], abc.ABC):
+    # Both are set when the call is reached.
+    names: Names
+    arguments: tuple[TensorInfo, ...]  # describes `call.tensors()`
 
-    def run(self, call: Call) -> Any:
-        if list(self.key) != self.plan["target"]:
-            return super().run(call)
+    @abc.abstractmethod
+    def experiment(self, call: Call) -> None:
+        """Make the trials. The run ends afterwards."""
+
+    def around_call(self, call: Call, proceed: Proceed) -> Any:
+        if self.context.call_id != self.request.call_id:
+            return proceed(call)
+
         self.names = Names()
         described = self.names.describe_call(call)
         self.arguments = described.arguments
-        self.journal.emit("reached", call=described)
-        self.examine(call)
-        self.finish()
+        self.context.emit(Reached(described))
+        self.experiment(call)
+        self.context.stop()
 
     def trial(
-        self, call: Call, replaced: Mapping[int, Tensor] | None = None, **facts: Any
-    ) -> Any:  # fmt: skip
-        """Make the call, and undo what it wrote. A trial with no `facts` is a control."""
-        snapshot = Snapshot([tensor for _, tensor in call.tensors() if fits([tensor])])
-        self.journal.emit("trial", **facts)
+        self, call: Call, suspect: object = None, invoke: Callable[[], Any] | None = None
+    ) -> Any:
+        """Make the call, by `invoke` if given, and undo what it wrote. No `suspect`: a control."""
+        snapshot = Snapshot([tensor for _, tensor in call.tensors() if can_copy([tensor])])
+        self.context.emit(TrialStarted(suspect))
         try:
-            result = self.attempt(call, replaced)
+            result = invoke() if invoke else call.invoke()
         except Exception as error:
-            self.journal.emit("failed", fault=gpu.fault(), exception=type(error).__name__)
-            self.finish()
-        if fault := gpu.fault():
-            self.journal.emit("failed", fault=fault, exception=None)
-            self.finish()
-        self.journal.emit("survived")
+            self.context.emit(TrialFailed(bool(gpu.fault()), exception=type(error).__name__))
+            self.context.stop()
+        if gpu.fault():
+            self.context.emit(TrialFailed(faulted=True, exception=None))
+            self.context.stop()
+
+        self.context.emit(TrialPassed())
         snapshot.restore()
         return result
-
-    def attempt(self, call: Call, replaced: Mapping[int, Tensor] | None) -> Any:
-        return call.invoke(replaced)

@@ -1,0 +1,59 @@
+"""What an `nn.Module` holds itself, read without running any of its code.
+
+The public fall-backs go through methods that a subclass may override, and give a submodule that has
+two names only once.
+"""
+
+from collections.abc import Collection, Mapping
+
+from torch import Tensor, nn
+
+from inbounds._compat.probe import private
+
+_EMPTY = nn.Module()
+# The attributes that every module has, whatever this release calls them.
+BOOKKEEPING = frozenset(vars(_EMPTY))
+
+
+def _modules_have(attribute: str) -> bool:
+    return private(f"{__name__}:_EMPTY.{attribute}") is not None
+
+
+_HAS_PARAMETERS = _modules_have("_parameters")
+_HAS_BUFFERS = _modules_have("_buffers")
+_HAS_SUBMODULES = _modules_have("_modules")
+_HAS_NON_PERSISTENT = _modules_have("_non_persistent_buffers_set")
+_HAS_HOOKS = _modules_have("_forward_pre_hooks")
+
+
+def parameters(module: nn.Module) -> Mapping[str, Tensor | None]:
+    if _HAS_PARAMETERS:
+        return module._parameters
+    return dict(module.named_parameters(recurse=False, remove_duplicate=False))
+
+
+def buffers(module: nn.Module) -> Mapping[str, Tensor | None]:
+    if _HAS_BUFFERS:
+        return module._buffers
+    return dict(module.named_buffers(recurse=False, remove_duplicate=False))
+
+
+def submodules(module: nn.Module) -> Mapping[str, nn.Module | None]:
+    return module._modules if _HAS_SUBMODULES else dict(module.named_children())
+
+
+def non_persistent_buffers(module: nn.Module) -> Collection[str]:
+    if _HAS_NON_PERSISTENT:
+        return module._non_persistent_buffers_set
+    names = set(buffers(module))
+    return names and names - module.state_dict(keep_vars=True).keys()
+
+
+def recomputed_attributes(module: nn.Module) -> Collection[str | None]:
+    """Those that weight_norm, spectral_norm or pruning set anew before every call."""
+    if _HAS_HOOKS:
+        hooks = module._forward_pre_hooks.values()
+        return {getattr(hook, key, None) for hook in hooks for key in ("name", "_tensor_name")}
+    # Each of them keeps the original as a parameter with a documented suffix.
+    originals = [name for name in parameters(module) if name.endswith(("_orig", "_v"))]
+    return {name.rpartition("_")[0] for name in originals}

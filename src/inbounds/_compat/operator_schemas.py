@@ -1,0 +1,27 @@
+"""What an operator of the dispatcher says about itself."""
+
+from typing import Any, NamedTuple
+
+from inbounds._compat.probe import private
+
+# An operator in one of the private ones would, if it were renamed, be examined as an extension's.
+PYTORCH_NAMESPACES = ("aten", "prim", "prims", "profiler", "c10d", "_c10d_functional")
+# What `Tensor.to` comes down to. Under another name, a moved tensor counts as made by the move.
+TO_COPY = "aten::_to_copy"
+
+_HAS_SCHEMA = private("torch:ops.aten.add.Tensor._schema.arguments") is not None
+
+
+class Parameter(NamedTuple):
+    name: str
+    takes_tensors: bool
+
+
+def parameters(operator: Any) -> list[Parameter]:
+    """Empty if the schema cannot be read, so that arguments are known by their positions."""
+    if not _HAS_SCHEMA:
+        return []
+    return [
+        Parameter(argument.name, takes_tensors="Tensor" in str(argument.type))
+        for argument in operator._schema.arguments
+    ]

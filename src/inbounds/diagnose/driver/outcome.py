@@ -1,0 +1,82 @@
+"""How a run ended, judged from its exit status and its log."""
+
+import enum
+import re
+import signal
+from dataclasses import dataclass, field
+
+
+class Kind(enum.StrEnum):
+    """How a run ended. Each member equals its text, so ``kind == "clean"`` works."""
+
+    CLEAN = "clean"
+    PYTHON_ERROR = "Python error"
+    CUDA_FAULT = "CUDA fault"
+    SIGNAL = "abort or signal"
+    TIMEOUT = "timeout"
+    UNAVAILABLE = "unavailable"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The result of :func:`isolate`.
+
+    Attributes:
+        kind: how it ended. "unavailable" means that the experiment could not be run here: a module
+            or the GPU is missing, or guard pages could not be had.
+        reason: the line of the log, or the signal or limit, that decided ``kind``.
+        returncode: the exit status, negative for a signal.
+        seconds: the time from start to end.
+        log: standard output and error, interleaved. Of a long log, the first and last MiB.
+    """
+
+    kind: Kind
+    reason: str
+    returncode: int
+    seconds: float
+    log: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.reason}" if self.reason else str(self.kind)
+
+
+# The driver's words for errors that poison a context, then the libraries' words for meeting one.
+_FAULTS = (
+    re.compile(
+        "an illegal memory access was encountered|an illegal instruction was encountered"
+        "|misaligned address|device-side assert triggered|unspecified launch failure"
+        "|operation not supported on global/shared address space|hardware stack error"
+        "|invalid program counter"
+    ),
+    re.compile(
+        "CUDA_ERROR_(?:ILLEGAL_ADDRESS|LAUNCH_FAILED)|cudaErrorIllegalAddress"
+        r"|CU(?:BLAS|DNN)_STATUS_EXECUTION_FAILED\w*"
+    ),
+)
+_UNAVAILABLE = re.compile(
+    r"^(?:ModuleNotFoundError|ImportError|[\w.]*GuardUnavailable):|^inbounds guard pages:"
+    "|Torch not compiled with CUDA|No CUDA GPUs are available|Found no NVIDIA driver"
+    "|NVIDIA driver on your system is too old|CUDA driver version is insufficient"
+)
+# The first unindented line after a traceback's frames is the exception.
+_EXCEPTION = re.compile(r'^  File ".*\n(?:[ \t].*\n)*(\S.*)', re.MULTILINE)
+
+
+def classify(returncode: int, log: str) -> tuple[Kind, str]:
+    """The kind of ending, and the evidence for it."""
+    if returncode == 0:
+        return Kind.CLEAN, ""
+    # Indented lines quote source code, which may well mention a fault that did not happen.
+    lines = [line for line in log.splitlines() if line and not line[0].isspace()]
+    # A fault comes first: it often ends in an abort or in an unrelated exception.
+    for pattern in _FAULTS:
+        if fault := pattern.search("\n".join(lines)):
+            return Kind.CUDA_FAULT, fault.group()
+    if returncode < 0:
+        names = {member.value: member.name for member in signal.Signals}
+        return Kind.SIGNAL, names.get(-returncode, f"signal {-returncode}")
+    exceptions = _EXCEPTION.findall(log)
+    for line in (*lines[-1:], *exceptions[-1:]):
+        if _UNAVAILABLE.search(line):
+            return Kind.UNAVAILABLE, line
+    return Kind.PYTHON_ERROR, exceptions[-1] if exceptions else f"exit status {returncode}"

@@ -1,0 +1,1 @@
+"""The data that the parent and the child share. Nothing here imports torch."""

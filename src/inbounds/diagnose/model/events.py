@@ -1,0 +1,129 @@
+"""What any run may tell the parent. A detector's own events are in its folder.
+
+A *call* is an operator, an extension's function or a Triton launch. A *gap* is the time between two
+calls. A raw kernel is launched in a gap, and only the taking of its pointers is seen.
+"""
+
+import enum
+from dataclasses import dataclass
+
+from inbounds.diagnose.model.findings import CallInfo, Site, TensorInfo
+from inbounds.diagnose.model.plan import CallId
+
+
+@dataclass(frozen=True)
+class Event:
+    """Its fields are plain data: a tensor would make the parent import torch."""
+
+
+class Limit(enum.StrEnum):
+    """What can stop a run early. Each value is the name of an option."""
+
+    SECONDS = "seconds"
+    STEPS = "steps"
+    TIMEOUT = "timeout"
+
+
+class BlindSpot(enum.Enum):
+    THREADS = enum.auto()
+    PROCESSES = enum.auto()
+    COMPILED_CODE = enum.auto()
+
+
+class Hook(enum.Enum):
+    OPERATORS = enum.auto()
+    COMPOSITE_OPERATORS = enum.auto()
+    TRITON_KERNELS = enum.auto()
+
+
+# The course of a run.
+
+
+@dataclass(frozen=True)
+class Started(Event):
+    has_gpu: bool
+
+
+@dataclass(frozen=True)
+class HookMissing(Event):
+    """This release of PyTorch or Triton lacks what a hook needs, so some calls go unseen."""
+
+    hook: Hook
+
+
+@dataclass(frozen=True)
+class BlindSpotEntered(Event):
+    spot: BlindSpot
+
+
+@dataclass(frozen=True)
+class Failure(Event):
+    """Where a run failed: inside a call, or in the gap after it."""
+
+    message: str
+    call_id: CallId
+    inside_call: bool
+    call: CallInfo | None = None
+    may_have_host_tensor: bool = True
+    may_have_integers: bool = True
+    exception: str | None = None  # the class of an ordinary one, which left CUDA usable
+
+    @property
+    def is_device_assert(self) -> bool:
+        return "device-side assert" in self.message
+
+    @property
+    def is_misalignment(self) -> bool:
+        return "misaligned" in self.message
+
+
+@dataclass(frozen=True)
+class Traceback(Event):
+    """The user's lines of the exception that ended the script, innermost first."""
+
+    stack: tuple[Site, ...]
+
+
+@dataclass(frozen=True)
+class Ended(Event):
+    """The last event of a run that was not killed."""
+
+    limit: Limit | None
+    used_gpu: bool
+    seed: int
+
+
+# The experiments of a replay.
+
+
+@dataclass(frozen=True)
+class Reached(Event):
+    """The replay has come to the call or the gap that failed."""
+
+    call: CallInfo
+
+
+@dataclass(frozen=True)
+class TrialStarted(Event):
+    suspect: object  # whatever the detector has put back, or None in a control
+
+
+@dataclass(frozen=True)
+class TrialPassed(Event):
+    pass
+
+
+@dataclass(frozen=True)
+class TrialFailed(Event):
+    faulted: bool
+    exception: str | None
+
+
+@dataclass(frozen=True)
+class PointerSuspected(Event):
+    tensor: TensorInfo
+
+
+@dataclass(frozen=True)
+class GapPassed(Event):
+    pass

@@ -1,0 +1,50 @@
+"""What the parent asks of one run."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple
+
+# Which end of each tensor lies against its guard pages.
+Side = Literal["after", "before"]
+SIDES: tuple[Side, ...] = ("after", "before")
+
+
+class CallId(NamedTuple):
+    """Names the same call in every run of a script that goes the same way."""
+
+    name: str
+    occurrence: int  # among the calls of that name, from 1
+
+
+@dataclass(frozen=True)
+class Request:
+    """Asks for one observer. A subclass names it, and its fields are that observer's settings.
+
+    The observer is named and not imported, because it needs torch and the parent does not.
+    """
+
+    observer: ClassVar[str]  # "module:Class"
+
+
+@dataclass(frozen=True)
+class ReplayRequest(Request):
+    """Asks for experiments at the point where an earlier run failed."""
+
+    call_id: CallId
+
+
+@dataclass(frozen=True)
+class IsolatePointers(ReplayRequest):
+    """In the gap after that call, make all raw pointers harmless but the `kept` ones."""
+
+    observer = "inbounds.diagnose.probe.raw:PointerReplay"
+
+    kept: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    command: tuple[str, ...]
+    requests: tuple[Request, ...]  # their observers share the run, the first outermost
+    guard: Side | None
+    seconds: float
+    steps: int | None

@@ -1,0 +1,66 @@
+"""The state of one run, which the monitor and its observers share."""
+
+import os
+import weakref
+from collections.abc import Callable
+from typing import NoReturn
+
+import torch
+from torch import Tensor
+
+from inbounds._base.processes import kill_descendants
+from inbounds.diagnose.model.events import Ended, Event, Limit, Started
+from inbounds.diagnose.model.journal import Journal
+from inbounds.diagnose.model.plan import CallId, Plan
+from inbounds.diagnose.probe import gpu
+from inbounds.diagnose.probe.fences import Fences
+from inbounds.diagnose.probe.seeds import Seeds
+
+POINTERS_KEPT = 16
+
+
+class Context:
+    """Making one turns on the plan's guard pages, and seeds the global generators."""
+
+    def __init__(self, plan: Plan, journal: Journal) -> None:
+        self.plan = plan
+        self.journal = journal
+        self.has_gpu = gpu.present()
+        self.emit(Started(self.has_gpu))
+
+        self.fences = Fences(plan.guard) if plan.guard else None
+        self.seeds = Seeds()
+        self.call_id = CallId("", 0)  # the call that is being made, or else the last one
+        self.pointers: dict[int, weakref.ref[Tensor]] = {}  # by `id`, oldest first
+        self.before_end: list[Callable[[], None]] = []
+
+    def emit(self, event: Event) -> None:
+        self.journal.emit(event)
+
+    def required_fences(self) -> Fences:
+        """For an observer that is of no use without guard pages."""
+        if self.fences is None:
+            raise RuntimeError("This observer needs guard pages. Start its run with a `guard`.")
+        return self.fences
+
+    def remember_pointer(self, tensor: Tensor) -> None:
+        self.pointers.pop(id(tensor), None)
+        self.pointers[id(tensor)] = weakref.ref(tensor)
+        if len(self.pointers) > POINTERS_KEPT:
+            del self.pointers[next(iter(self.pointers))]
+
+    def exposed_tensors(self) -> list[Tensor]:
+        """The living tensors whose pointers were taken last, oldest first."""
+        tensors = [reference() for reference in self.pointers.values()]
+        return [tensor for tensor in tensors if tensor is not None]
+
+    def report_end(self, limit: Limit | None = None) -> None:
+        for callback in self.before_end:
+            callback()
+        self.emit(Ended(limit, used_gpu=gpu.in_use(), seed=torch.initial_seed()))
+
+    def stop(self, limit: Limit | None = None) -> NoReturn:
+        """End the process here, and whatever it started."""
+        self.report_end(limit)
+        kill_descendants(os.getpid())
+        os._exit(0)

@@ -1,0 +1,85 @@
+"""`inbounds diagnose`."""
+
+import argparse
+import os
+import signal
+import sys
+from pathlib import Path
+
+from inbounds._base.errors import ArgumentError
+from inbounds.diagnose.diagnosis import SECONDS, SKIPPABLE, TIMEOUT, diagnose
+from inbounds.frontends import targets
+
+NAME = "diagnose"
+PURPOSE = "name the offending tensor in a script, by running it several times"
+EPILOG = (
+    "Exits with 0 if nothing was found, 1 for a finding, and 2 if the script could not be run or "
+    "failed for another reason."
+)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    targets.add_to(parser)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the report as JSON")
+    parser.add_argument(
+        "--seconds",
+        type=float,
+        default=SECONDS,
+        help="stop each run this long after it began to use the GPU (default: %(default)g)",
+    )
+    parser.add_argument("--steps", type=int, help="stop each run after this many optimizer steps")
+    parser.add_argument(
+        "--timeout",
+        type=float,
+        default=TIMEOUT,
+        help="stop each run this long after it started (default: %(default)g)",
+    )
+    parser.add_argument(
+        "--skip",
+        action="append",
+        default=[],
+        choices=SKIPPABLE,
+        help="leave a detector out",
+    )
+
+
+def execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
+    target = targets.read(parser, options)
+    if options.json:
+        _refuse_bad_destination(parser, options.json)
+    _exit_cleanly_on_signals()
+
+    try:
+        report = diagnose(
+            *target,
+            module=options.module,
+            seconds=options.seconds,
+            steps=options.steps,
+            timeout=options.timeout,
+            skip=options.skip,
+        )
+    except (FileNotFoundError, ArgumentError) as error:
+        parser.error(str(error))
+    except KeyboardInterrupt:
+        print("inbounds: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+
+    print(f"\n{report}")
+    if options.json:
+        options.json.write_text(report.to_json(), encoding="utf-8")
+    return report.exit_code
+
+
+def _refuse_bad_destination(parser: argparse.ArgumentParser, file: Path) -> None:
+    """Find out now, not after minutes of work."""
+    if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
+        parser.error(f"--json: cannot write {file}")
+    if file.suffix == ".py":
+        parser.error(f"--json would overwrite {file}. Name the report first, then the script")
+
+
+def _exit_cleanly_on_signals() -> None:
+    """Leave through the `finally` that ends the script's process."""
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) is signal.SIG_DFL:
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))

@@ -1,0 +1,39 @@
+"""The end of a command line, which names the user's script and is otherwise left to it."""
+
+import argparse
+import sys
+
+
+def add_to(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] (script.py | -m module) [args]"
+    parser.add_argument("-m", dest="module", action="store_true", help="run a module, not a file")
+    parser.add_argument("target", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def with_module_apart(parser: argparse.ArgumentParser, words: list[str]) -> list[str]:
+    """Read `-mname` as Python does. After the script's name, such a word is the script's own."""
+    for i, word in enumerate(words):
+        if word.startswith("-m") and word != "-m" and not parser.parse_args(words[:i]).target:
+            return [*words[:i], "-m", word[2:], *words[i + 1 :]]
+    return words
+
+
+def read(parser: argparse.ArgumentParser, options: argparse.Namespace) -> list[str]:
+    """The script or the module, and then its arguments."""
+    target = options.target[1:] if options.target[:1] == ["--"] else options.target
+    if not target:
+        parser.error("name a script, or a module after -m")
+    _mention_misplaced(parser, options, passed_on=target[1:])
+    return target
+
+
+def _mention_misplaced(
+    parser: argparse.ArgumentParser, options: argparse.Namespace, passed_on: list[str]
+) -> None:
+    """One of our options would otherwise do nothing, in silence, if it is put after the script."""
+    flags = {word.partition("=")[0] for word in passed_on}
+    for name, value in vars(options).items():
+        is_option = name not in ("command", "module", "target")
+        if is_option and f"--{name}" in flags and value == parser.get_default(name):
+            hint = f"--{name} goes to the script. To give it to inbounds, put it first."
+            print(f"inbounds: {hint}", file=sys.stderr, flush=True)

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 from torch.utils import cpp_extension
 
+from inbounds._base import processes
 from inbounds.diagnose import diagnose
+from tests.diagnose.fork_server import ForkServers
 
 SIMULATED = Path(__file__).with_name("simulated")
 
@@ -25,27 +27,41 @@ def simulated_gpu(host_driver):
     """The variables under which a script's faults are those of `simulated/device.cpp`."""
     includes = [*cpp_extension.include_paths(), sysconfig.get_path("include")]
     (library,) = cpp_extension.library_paths()
-    subprocess.run(
-        [
-            "c++", "-std=c++20", "-shared", "-fPIC", *(f"-I{path}" for path in includes),
-            SIMULATED / "device.cpp", f"-L{library}", f"-Wl,-rpath,{library}", "-lc10",
-            "-ltorch_cpu", "-ltorch_python", "-o", host_driver / "device.so",
-        ],
-        check=True,
-    )  # fmt: skip
+    compiling = ["-std=c++20", "-shared", "-fPIC", *(f"-I{path}" for path in includes)]
+    linking = [f"-L{library}", f"-Wl,-rpath,{library}", "-lc10", "-ltorch_cpu", "-ltorch_python"]
+    source, output = SIMULATED / "device.cpp", host_driver / "device.so"
+    subprocess.run(["c++", *compiling, source, *linking, "-o", output], check=True)
+
     path = os.pathsep.join([str(SIMULATED), str(host_driver), os.environ["PYTHONPATH"]])
     return {"PYTHONPATH": path, "LD_LIBRARY_PATH": host_driver, "TRITON_INTERPRET": "1"}
 
 
+@pytest.fixture(scope="package")
+def fork_servers():
+    servers = ForkServers()
+    yield servers
+    servers.close()
+
+
 @pytest.fixture
-def diagnosis(tmp_path, monkeypatch):
-    """Diagnoses some source text, with no GPU in sight."""
+def script(tmp_path, monkeypatch, fork_servers):
+    """Saves source text as a script, whose runs see no GPU and need not import torch again."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(processes, "spawn", fork_servers.spawn)
 
-    def run(source, *args, env=None, **options):
-        script = tmp_path / "script.py"
-        script.write_text(source.lstrip("\n"))
-        env = {"CUDA_VISIBLE_DEVICES": "", **(env or {})}
-        return diagnose(script, *args, env=env, progress=None, **options)
+    def save(source):
+        path = tmp_path / "script.py"
+        path.write_text(source.lstrip("\n"))
+        return path
 
-    return run
+    return save
+
+
+@pytest.fixture
+def diagnosis(script):
+    """Diagnoses some source text."""
+
+    def diagnose_source(source, *args, **options):
+        return diagnose(script(source), *args, progress=None, **options)
+
+    return diagnose_source

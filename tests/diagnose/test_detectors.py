@@ -2,14 +2,13 @@
 
 import pytest
 
-pytestmark = pytest.mark.xdist_group("simulated")  # so that it is compiled once
+from inbounds.diagnose import isolate
+from inbounds.diagnose.detectors.table import DETECTORS
+from tests.diagnose.examples import EXAMPLES, PRELUDE
 
-PRELUDE = """
-import ctypes, numpy, torch, device
-raw = ctypes.CDLL(device.__file__)
-raw.copy.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_long] * 3
-def sizes(*numbers): return torch.from_numpy(numpy.array(numbers))
-"""
+# In one group, so that the device is compiled once.
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("simulated")]
+
 MODEL = """
 class Block(torch.nn.Module):
     def __init__(self, table):
@@ -22,7 +21,7 @@ class Block(torch.nn.Module):
 
 @pytest.fixture
 def found(diagnosis, simulated_gpu):
-    def run(source, kind, sure=True, **options):
+    def find(source, kind, sure=True, **options):
         report = diagnosis(PRELUDE + source, env=simulated_gpu, **options)
         assert report.finding and report.finding.kind == kind, report
         assert report.finding.sure == sure and report.exit_code == 1
@@ -30,7 +29,23 @@ def found(diagnosis, simulated_gpu):
         assert type(report).from_json(report.to_json()) == report
         return report.finding
 
-    return run
+    return find
+
+
+@pytest.mark.parametrize("detector", DETECTORS, ids=lambda detector: detector.name)
+def test_each_detector_names_its_bug_and_clears_the_mended_script(
+    diagnosis, simulated_gpu, found, detector
+):
+    example = EXAMPLES[detector.name]
+    others = [other.skip_name for other in DETECTORS if other.skip_name and other != detector]
+
+    finding = found(example.source.format(example.bug), detector.name, skip=others)
+    assert finding.tensor.label == example.tensor
+
+    mended = PRELUDE + example.source.format(example.fix)
+    report = diagnosis(mended, env=simulated_gpu, skip=others)
+    statuses = {check.detector: check.status for check in report.checks}
+    assert report.exit_code == 0 and statuses[detector.name] == "clear", report
 
 
 def test_a_host_tensor_is_told_from_one_that_belongs_there(found):
@@ -210,3 +225,10 @@ print(torch.cuda.memory_allocated())
     )
     assert report.exit_code == 0 and {check.status for check in report.checks} == {"clear"}, report
     assert "device.unwritten" in report.notes[0] and "Unseeded" not in str(report)
+
+
+@pytest.mark.parametrize(("guard", "reason"), [("after", "SIGSEGV"), ("before", "")])
+def test_an_isolated_run_gets_guard_pages_on_the_side_asked(script, simulated_gpu, guard, reason):
+    overrun = script(PRELUDE + "device.shift(torch.ones(4), sizes(8, 8, 0, 0))")
+    outcome = isolate(overrun, guard=guard, env=simulated_gpu)
+    assert outcome.reason == reason, outcome.log

@@ -1,69 +1,11 @@
-"""`diagnose` and its command on ordinary CPU scripts: limits, endings and the report."""
-
-import json
-import os
-import re
-import signal
-import subprocess
-import sys
-import time
-from pathlib import Path
+"""`diagnose` on ordinary CPU scripts: limits, endings and the report."""
 
 import pytest
 import torch
 
-import inbounds
-from inbounds.diagnose import Report, diagnose
-from inbounds.frontends import cli
-from tests.conftest import ROOT
+from tests.diagnose.endless import FOREVER, alive
 
-COMMAND = [sys.executable, "-m", "inbounds", "diagnose"]
-NO_GPU = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
-FOREVER = """
-import itertools, os, subprocess, sys, numpy, torch
-apart = subprocess.Popen(["sleep", "600"], start_new_session=True)
-class Noise(torch.utils.data.IterableDataset):
-    def __iter__(self):
-        open(sys.argv[1], "a").write(f"{os.getppid()} {os.getpid()} {apart.pid} ")
-        return (torch.randn(3) for _ in itertools.count())
-model = torch.nn.Linear(3, 1)
-optimizer = torch.optim.Adam(model.parameters())
-for x in torch.utils.data.DataLoader(Noise(), batch_size=2, num_workers=1):
-    model(x * numpy.random.rand()).sum().backward()
-    optimizer.step()
-"""
-
-
-def alive(pids):
-    def is_running(pid):
-        status = Path(f"/proc/{pid}/stat")
-        return status.exists() and status.read_text().rpartition(")")[2].split()[0] not in "ZX"
-
-    for _ in range(50):  # a killed process takes a moment to go
-        if not (left := [pid for pid in pids.read_text().split() if is_running(pid)]):
-            break
-        time.sleep(0.1)
-    return left
-
-
-def test_the_command_names_a_bad_label_in_a_module_and_writes_the_same_as_json(tmp_path):
-    (tmp_path / "train.py").write_text("""
-import sys, torch
-assert sys.argv[1:] == ["--json", "a b; $(c)"]
-batch = {"labels\\x1b": torch.tensor([[1, -100, 2], [0, -1, 1]])}
-torch.nn.functional.cross_entropy(torch.randn(2, 3, 3), *batch.values())
-""")
-    done = subprocess.run(
-        [*COMMAND, "--json", "report.json", "-m", "train", "--json", "a b; $(c)"],
-        cwd=tmp_path, env=NO_GPU, capture_output=True, text=True,
-    )  # fmt: skip
-    assert done.returncode == 1 and "several times" in done.stderr, done.stdout + done.stderr
-    report = Report.from_json((tmp_path / "report.json").read_text())
-    finding = report.finding
-    assert (finding.kind, finding.position, finding.value) == ("bad index", (1, 1), "-1")
-    assert finding.tensor.names == ("batch['labels\\x1b']",) and finding.tensor.made_at.line == 4
-    assert str(report).split()[:3] == done.stdout.split()[:3] and "train.py:5" in done.stdout
-    assert "no CUDA GPU" in done.stdout
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("limit", [{"steps": 3}, {"seconds": 1.5, "skip": ["drift"]}], ids=str)
@@ -75,20 +17,6 @@ def test_an_endless_unseeded_script_stops_at_its_limit(diagnosis, tmp_path, limi
     assert not alive(pids)
     if "skip" not in limit:
         assert "aten::uniform_ at" in report.notes[1] and "`numpy.random`" in report.notes[1]
-
-
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_leaves_no_process(tmp_path, ending):
-    script, pids = tmp_path / "forever.py", tmp_path / "pids"
-    script.write_text(FOREVER)
-    process = subprocess.Popen(
-        [*COMMAND, "--seconds", "600", script, pids], env=NO_GPU,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )  # fmt: skip
-    while process.poll() is None and not (pids.exists() and pids.read_text()):
-        time.sleep(0.1)
-    process.send_signal(ending)
-    assert process.wait(60) == 128 + ending and not alive(pids)
 
 
 @pytest.mark.parametrize(
@@ -163,41 +91,11 @@ def test_a_script_without_pytorch_calls_is_not_called_clear(diagnosis):
     assert str(report).startswith("NOTHING CHECKED")
 
 
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ([], "name a script"),
-        (["missing.py"], "no such file"),
-        ([str(ROOT / "chapters/02_dcnv4.ipynb")], "%%writefile"),
-        (["--seconds", "0", __file__], "`seconds` is 0"),
-        (["--steps", "-1", __file__], "`steps` is -1"),
-        (["--json", "no/such/folder.json", __file__], "cannot write"),
-        (["--json", __file__, "argument"], "would overwrite"),
-    ],
-)
-def test_bad_arguments_exit_with_2_before_any_run(capsys, monkeypatch, arguments, message):
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-    with pytest.raises(SystemExit, match="2"):
-        cli.main(["diagnose", *arguments])
-    assert message in capsys.readouterr().err
-
-
-@pytest.mark.parametrize("option", ["--json", "--seconds", "--steps", "--timeout", "--skip"])
-def test_an_option_after_the_script_is_mentioned_unless_given_before_too(
-    capsys, monkeypatch, tmp_path, option
-):
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-    monkeypatch.chdir(tmp_path)
-    word = f"{option}={'drift' if option == '--skip' else 7}"
-    for before in ([], [word]):
-        with pytest.raises(SystemExit):
-            cli.main(["diagnose", *before, "missing.py", word, "--target=1"])
-        mentioned = re.findall(r"(\S+) goes to the script", capsys.readouterr().err)
-        assert mentioned == ([] if before else [option])
-
-
-def test_an_unknown_detector_or_format_is_refused():
-    with pytest.raises(inbounds.ArgumentError, match="`skip` is 'leaks'"):
-        diagnose(__file__, skip=["leaks"])
-    with pytest.raises(ValueError, match="its format is 99"):
-        Report.from_json(json.dumps({"format": 99}))
+def test_the_scripts_process_loads_none_of_the_parents_code(diagnosis):
+    report = diagnosis("""
+import sys, torch
+torch.ones(1)
+ours = [name for name in sys.modules if name.startswith("inbounds.diagnose.")]
+assert ours and not [name for name in ours if ".driver" in name or name.endswith(".explain")]
+""")
+    assert report.exit_code == 0 and report.checks[3].status == "clear", report

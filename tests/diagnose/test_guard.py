@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import inbounds
-from inbounds.diagnose import GuardUnavailable, guard, guard_pages, isolate
+from inbounds.diagnose import GuardUnavailable, guard_pages, isolate
+from inbounds.diagnose.probe import guard
 from tests.support import SCRIPTS
 
 
@@ -15,6 +16,7 @@ def planted(cases, side):
 
 
 @pytest.mark.gpu
+@pytest.mark.slow
 @pytest.mark.parametrize(("side", "inside", "outside"), [("after", 999, 1000), ("before", 0, -1)])
 def test_one_element_out_faults_ten_times_of_ten(side, inside, outside):
     cases = [(outside, "read"), (outside, "write")] * 5 + [(inside, "write")]
@@ -22,11 +24,13 @@ def test_one_element_out_faults_ten_times_of_ten(side, inside, outside):
 
 
 @pytest.mark.gpu
+@pytest.mark.slow
 def test_without_guard_pages_the_same_accesses_go_unnoticed():
     assert planted([(1000, "write"), (-1, "read")], None) == ["clean"] * 2
 
 
 @pytest.mark.gpu
+@pytest.mark.slow
 def test_running_out_of_memory_says_so(tmp_path):
     script = tmp_path / "greedy.py"
     script.write_text("import torch\ntorch.empty(2**40, dtype=torch.uint8, device='cuda')")
@@ -41,9 +45,11 @@ def test_it_is_too_late_once_cuda_is_in_use():
         guard_pages()
 
 
+@pytest.mark.slow
 def test_without_a_gpu_a_guarded_run_is_unavailable():
     outcome = isolate(SCRIPTS / "planted.py", guard="after", env={"CUDA_VISIBLE_DEVICES": ""})
     assert outcome.kind == "unavailable" and "CUDA GPU" in outcome.reason
+    assert outcome.reason.startswith("inbounds.diagnose.guard.GuardUnavailable: ")
 
 
 def test_an_unknown_side_is_refused():

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from inbounds._base.processes import LOG_LIMIT
 from inbounds.diagnose import isolate
-from inbounds.diagnose.isolation import LOG_LIMIT
 
 ILLEGAL = "an illegal memory access was encountered"
 
@@ -44,6 +44,7 @@ def test_endings_are_classified(run, source, kind, reason):
     assert (outcome.returncode == 0) == (kind == "clean")
 
 
+@pytest.mark.slow
 def test_a_script_that_needs_a_missing_gpu_is_unavailable(run):
     outcome = run("import torch; torch.zeros(1).cuda()", env={"CUDA_VISIBLE_DEVICES": ""})
     assert outcome.kind == "unavailable", outcome.log
@@ -63,7 +64,10 @@ def _running(pid):
     return status.exists() and "zombie" not in status.read_text()
 
 
-@pytest.mark.parametrize(("ending", "kind"), [("time.sleep(600)", "timeout"), ("", "clean")])
+@pytest.mark.parametrize(
+    ("ending", "kind"),
+    [pytest.param("time.sleep(600)", "timeout", marks=pytest.mark.slow), ("", "clean")],
+)
 def test_no_child_outlives_the_run(run, ending, kind):
     start = "import subprocess, time; print('child', subprocess.Popen(['sleep', '600']).pid)\n"
     outcome = run(start + ending, timeout=3)
@@ -99,6 +103,10 @@ torch = sys.modules["torch"] = unittest.mock.Mock()
 torch.cuda.synchronize.side_effect = RuntimeError("CUDA error: {ILLEGAL}")
 """
     assert str(run(poisoned + ending)) == f"CUDA fault: {ILLEGAL}"
+
+
+def test_a_plain_run_imports_nothing_of_the_package(run):
+    assert run("import sys; print({'inbounds', 'torch'} & set(sys.modules))").log == "set()\n"
 
 
 def test_the_script_runs_as_python_would_run_it(run, tmp_path):

@@ -53,9 +53,12 @@ def test_the_claims_agree_with_what_pytorch_does():
     model.shortcuts = [model.weight, model.mean]
     strays = stray_tensors(model)
     assert {stray.paths[-1]: stray.missed_by for stray in strays} == {
-        "fixed": ALL[:2], "learned[0]": ALL, "layers[0].weight": ALL,
-        "tuned": ALL[2:], "shortcuts[1]": ALL[:1],
-    }  # fmt: skip
+        "fixed": ALL[:2],
+        "learned[0]": ALL,
+        "layers[0].weight": ALL,
+        "tuned": ALL[2:],
+        "shortcuts[1]": ALL[:1],
+    }
     assert "nn.ModuleList" in next(s.remedy for s in strays if s.path == "layers[0].weight")
     model.to(torch.float64)
     assert [t.dtype for t in model.shortcuts] == [torch.float64, torch.float32]
@@ -65,6 +68,7 @@ def test_the_claims_agree_with_what_pytorch_does():
     assert set(model.state_dict()) == {"weight", "bias", "mean", "tuned"}
 
 
+@pytest.mark.slow
 def test_healthy_models_have_none():
     import torchvision
 

@@ -9,7 +9,7 @@ from inbounds.diagnose import diagnose
 
 TRIAL = Path(__file__).with_name("trial")
 EXPECTED = json.loads((TRIAL / "expected.json").read_text())
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
 
 def diagnosed(script):

@@ -5,7 +5,7 @@ import importlib.util
 
 import torch
 
-from inbounds.diagnose import gpu
+from inbounds.diagnose.probe import gpu
 
 _library = ctypes.CDLL(importlib.util.find_spec("device").origin)
 _library.current_fault.restype = ctypes.c_char_p

@@ -1,0 +1,109 @@
+"""A quicker `processes.spawn`: fork each run from a process that has already imported torch.
+
+A diagnosis makes up to a dozen runs, and in these tests importing torch is nearly all of each. The
+tests of the command, of `isolate` and of the trial start their processes in the ordinary way.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import subprocess
+from multiprocessing.reduction import send_handle
+
+from inbounds._base import processes
+
+# Text and not a file, because a frame in a file under `tests` would count as the user's code.
+SERVER = """
+import os, sys
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
+import inbounds.diagnose.probe.main
+
+connection = Connection(int(sys.argv[1]))
+while request := connection.recv():
+    output = recv_handle(connection)
+    if (pid := os.fork()) == 0:
+        break
+    os.close(output)
+    connection.send(pid)
+    connection.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+else:
+    os._exit(0)
+
+os.setsid()
+os.dup2(output, 1)
+os.dup2(output, 2)
+os.close(output)
+connection.close()
+sys.argv, cwd = request
+os.chdir(cwd)
+with open(sys.argv[0]) as file:
+    child = compile(file.read(), file.name, "exec")
+exec(child, {"__name__": "__main__", "__file__": sys.argv[0]})
+"""
+
+
+class ForkServers:
+    """One for each environment, since some variables are read only when a process starts.
+
+    None of them sees a GPU, because CUDA does not survive a fork.
+    """
+
+    def __init__(self):
+        self.servers = {}
+
+    def spawn(self, arguments, env, cwd, output):
+        env = {**env, "CUDA_VISIBLE_DEVICES": "", "PYTEST_CURRENT_TEST": ""}
+        key = frozenset(env.items())
+        if key not in self.servers:
+            self.servers[key] = start_server(env)
+
+        server, connection = self.servers[key]
+        connection.send(([str(processes.CHILD), *arguments], cwd or os.getcwd()))
+        send_handle(connection, output.fileno(), server.pid)
+        return Forked(connection)
+
+    def close(self):
+        for server, connection in self.servers.values():
+            connection.send(None)
+            server.wait()
+            connection.close()
+
+
+def start_server(env):
+    ours, theirs = multiprocessing.Pipe()
+    with theirs:
+        server = subprocess.Popen(
+            [*processes.INTERPRETER, "-c", SERVER, str(theirs.fileno())],
+            stdin=subprocess.DEVNULL,
+            env=env,
+            pass_fds=[theirs.fileno()],
+        )
+    return server, ours
+
+
+class Forked:
+    """As much of `subprocess.Popen` as `processes` uses."""
+
+    def __init__(self, connection):
+        self.connection = connection
+        self.pid = connection.recv()
+        self.returncode = None
+
+    def wait(self, timeout=None):
+        if self.returncode is None:
+            if not self.connection.poll(timeout):
+                raise subprocess.TimeoutExpired(processes.CHILD, timeout)
+            self.returncode = self.connection.recv()
+        return self.returncode
+
+    def poll(self):
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.wait(0)
+        return self.returncode
+
+    def kill(self):
+        if self.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)

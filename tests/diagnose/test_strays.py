@@ -81,6 +81,7 @@ def test_healthy_models_have_none():
         assert repr(stray_tensors(model)) == "No stray tensors."
 
 
+@pytest.mark.slow  # an optimizer imports the compiler
 def test_a_parameter_that_the_optimizer_lacks():
     model = nn.Linear(1, 1)
     (stray,) = stray_tensors(model, torch.optim.SGD([model.weight]))

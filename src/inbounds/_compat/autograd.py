@@ -28,9 +28,8 @@ def is_transformed(tensors: Sequence[Tensor | None]) -> bool:
     if _HAS_DUAL_LEVEL and _are_transforms_active is not None:
         return forward_ad._current_level >= 0 or _are_transforms_active()
     given = [tensor for tensor in tensors if tensor is not None]
-    if not torch.compiler.is_compiling() and any(
-        torch.func.debug_unwrap(t) is not t for t in given
-    ):
+    can_unwrap = not torch.compiler.is_compiling()
+    if can_unwrap and any(torch.func.debug_unwrap(tensor) is not tensor for tensor in given):
         return True
     return any(has_tangent(tensor) for tensor in given)
 
@@ -47,7 +46,7 @@ def quick_apply(function: Any) -> Callable[..., Any]:
     """`function.apply` without its Python half, which only torch.func transforms need."""
     if _FunctionBase is None:
         return function.apply
-    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    return super(torch.autograd.Function, function).apply
 
 
 def version_of(tensor: Tensor) -> object:

@@ -25,11 +25,8 @@ class Launchers:
         check_arguments: Callable[..., Sequence[Output]],
         kernels: str,
     ) -> None:
-        self.signature, self.check_arguments, self.kernels_name = (
-            signature,
-            check_arguments,
-            kernels,
-        )
+        self.signature, self.check_arguments = signature, check_arguments
+        self.kernels_name = kernels
         self.forward = PlanCache(self._forward, signature.tensor_names)
         self.backward = PlanCache(self._backward, signature.grad_names + signature.tensor_names)
 

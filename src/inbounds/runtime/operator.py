@@ -55,9 +55,9 @@ class Operator:
         self.name, self.signature = name, signature
         self.check_arguments, self.reference = check_arguments, reference
         self.launchers = Launchers(signature, check_arguments, kernels)
-        self.derivatives = (
-            Derivatives(name, self.launchers, reference) if signature.inputs else None
-        )
+        self.derivatives = None
+        if signature.inputs:
+            self.derivatives = Derivatives(name, self.launchers, reference)
         self.forward_op = register(
             name,
             signature.forward_schema,

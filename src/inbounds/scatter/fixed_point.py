@@ -240,9 +240,8 @@ def add_fixed_point_kernel(
     if state == ONE_CELL_PER_WARP:  # a warp sums itself, instead of queueing at that cell
         for c in tl.static_range(CHANNELS):
             for line in tl.static_range(len(shares)):
-                total = tl.sum(
-                    _by_warp_and_side(_to_fixed_point(units[c] * shares[line]), SIDES), 1
-                )
+                addends = _to_fixed_point(units[c] * shares[line])
+                total = tl.sum(_by_warp_and_side(addends, SIDES), 1)
                 warp_pixel = tl.max(_by_warp_and_side(pixel, SIDES), 1)
                 warp_ptr = sums_ptr + c * cells + _line_offset(line, height, width) + warp_pixel
                 tl.atomic_add(warp_ptr, total, warp_pixel != NO_KEY, sem="relaxed")

@@ -1,7 +1,7 @@
 """Scatter-add for many channels: sort the samples by cell, then let each pixel gather its own."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
@@ -69,7 +69,7 @@ def _sort_and_gather(out: Tensor, samples: StoredSamples, source: Tensor) -> Non
     warps = 1 if split.threads_per_pixel == 8 and not is_planar(out) else 2
     pixels_per_program = 32 * warps // split.threads_per_pixel
     slots = cdiv(total, SEGMENT.value)
-    shared = {
+    shared: dict[str, Any] = {
         "order_ptr": order,
         "ranges_ptr": ranges,
         "records_ptr": samples.records,
@@ -219,7 +219,8 @@ def _add_cells(
             active, is_own = step < own + left, step < own
             sample_ptr = plane.order_ptr + tl.where(is_own, own_from, left_from) + step
             sample = tl.load(sample_ptr, active, other=0)
-            (x, y, z), weight = load_record(plane.records_ptr, sample, active, FORMAT)
+            fractions, weight = load_record(plane.records_ptr, sample, active, FORMAT)
+            x, y, z = fractions
             row = ((sample - plane.first_sample).to(tl.uint32) // REPEAT).to(tl.int64)
             row_ptr = plane.source_ptr + row * (GROUPS * CHANNELS)
             value = load_vectors(row_ptr, active, upper.shape[1]).to(upper.dtype)

@@ -93,9 +93,8 @@ def label_cells_kernel(
     for axis in tl.static_range(3 if CORNERS == 8 else 0):
         upper = load_key(keys_ptr, at * CORNERS + (1 << axis), mask)
         group += (upper // TILE != lowest // TILE).to(tl.int32) << axis
-    tl.store(
-        labels_ptr + at, tl.where(lowest == NO_KEY, NO_KEY, group * TILE + lowest % TILE), mask
-    )
+    label_ptr = labels_ptr + at
+    tl.store(label_ptr, tl.where(lowest == NO_KEY, NO_KEY, group * TILE + lowest % TILE), mask)
 
 
 @kernel

@@ -37,7 +37,7 @@ class Columns:
 
         # (batch * offset groups, pixels, channels of a group)
         self._planes = to_rows(as_positions(input.reshape(batch * self.groups, -1, height, width)))
-        self._shared = {
+        self._shared: dict[str, Any] = {
             "columns_ptr": self.values,
             "planes_ptr": self._planes,
             "offset_ptr": offset.contiguous(),

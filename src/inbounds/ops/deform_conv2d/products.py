@@ -38,18 +38,16 @@ class Grouped:
         if self.dtype in HALVES and grad_out.is_cuda:
             product = torch.bmm(left, right, out_dtype=torch.float32)
         else:
-            product = torch.bmm(
-                left.to(accumulation_dtype(self.dtype)), right.to(accumulation_dtype(self.dtype))
-            )
+            dtype = accumulation_dtype(self.dtype)
+            product = torch.bmm(left.to(dtype), right.to(dtype))
         return product.flatten(0, 1).unflatten(1, (columns.shape[1], -1)).mT
 
     def columns_gradient(self, grad_out: Tensor, out: Tensor) -> None:
         if self.groups == 1:
             torch.mm(grad_out, self.weight[0], out=out.flatten(1))
         else:
-            product = torch.bmm(self._by_group(grad_out), self.weight).unflatten(
-                2, (out.shape[1], -1)
-            )
+            product = torch.bmm(self._by_group(grad_out), self.weight)
+            product = product.unflatten(2, (out.shape[1], -1))
             out.unflatten(2, (self.groups, -1)).copy_(product.movedim(0, 2))
 
 

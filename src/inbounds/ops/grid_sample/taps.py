@@ -95,13 +95,14 @@ def _pad_index(index: tl.tensor, size: tl.tensor, SAMPLING: tl.constexpr) -> tl.
 
 
 @triton.jit
-def _axis_taps(
-    point: tl.tensor,
+def _load_axis_taps(
+    point_ptr: tl.tensor,
     mask: tl.tensor,
     size: tl.tensor,
     SAMPLING: tl.constexpr,
 ) -> AxisTaps:
-    """Indices have the dtype of `size`."""
+    point = tl.load(point_ptr, mask, other=0.0).to(tl.float64 if SAMPLING.float64 else tl.float32)
+    size = size.to(tl.int64 if SAMPLING.int64 else tl.int32)
     position, slope, valid = _to_pixels(point, size, SAMPLING)
     if SAMPLING.mode == "nearest":
         indices: tl.tuple = (_round_half_even(position).to(size.dtype),)
@@ -138,13 +139,13 @@ def load_taps(
     SAMPLING: tl.constexpr,
 ) -> tl.tuple:
     """The `AxisTaps` of a block of samples along x, y and, for volumes, z."""
-    AXES: tl.constexpr = SAMPLING.axes
-    FLOAT: tl.constexpr = tl.float64 if SAMPLING.float64 else tl.float32
-    INDEX: tl.constexpr = tl.int64 if SAMPLING.int64 else tl.int32
-    taps: tl.tuple = ()
-    for axis in tl.static_range(AXES):
-        point = tl.load(point_ptr + axis * axis_stride, mask, other=0.0).to(FLOAT)
-        taps += (_axis_taps(point, mask, size[axis].to(INDEX), SAMPLING),)
+    # Not a loop, because Triton 3.6 forgets the names in a tuple that is appended to another.
+    x = _load_axis_taps(point_ptr, mask, size.width, SAMPLING)
+    y = _load_axis_taps(point_ptr + axis_stride, mask, size.height, SAMPLING)
+    if SAMPLING.axes == 2:
+        taps: tl.tuple = (x, y)
+    else:
+        taps = (x, y, _load_axis_taps(point_ptr + 2 * axis_stride, mask, size.depth, SAMPLING))
     return taps
 
 

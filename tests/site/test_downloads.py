@@ -7,7 +7,6 @@ import shlex
 import shutil
 import sys
 import tarfile
-import zipfile
 from importlib import metadata
 
 import pytest
@@ -60,8 +59,8 @@ def test_an_archive_runs_after_the_one_install_that_it_states(chapter, tmp_path)
 @each_chapter
 def test_that_install_brings_all_that_the_archive_imports(chapter, tmp_path):
     folder = unpack(chapter, tmp_path)
-    wheel = next(zipfile.Path(folder / WHEEL).glob("*.dist-info"))
-    required = {re.match(r"\w+", line)[0] for line in metadata.PathDistribution(wheel).requires}
+    (wheel,) = metadata.distributions(path=[str(folder / WHEEL)])
+    required = {re.match(r"\w+", line)[0] for line in wheel.requires}
     own = {path.stem for path in folder.rglob("*")}
 
     sources = [path.read_text(encoding="utf-8") for path in folder.rglob("*.py")]

@@ -5,12 +5,13 @@ from sphinx.application import Sphinx
 from tools.site import speed, symptoms, tables, training  # noqa: F401 (importing adds directives)
 from tools.site.address import add_repository_button
 from tools.site.downloads import write_all
-from tools.site.pages import add_to_source
+from tools.site.pages import add_to_source, register_anchors
 
 
 def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("config-inited", add_repository_button)
     app.connect("source-read", add_to_source)
+    app.connect("doctree-read", register_anchors)
     app.connect("build-finished", write_all)
     tables.setup(app)
     symptoms.setup(app)

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import nbformat
+from docutils import nodes
 from sphinx.application import Sphinx
 
 from chapters import lab
@@ -105,6 +106,16 @@ def add_to_source(app: Sphinx, page: str, source: list[str]) -> None:
             notebook = runs.shown_notebook(chapter)
             notebook.cells.insert(1, nbformat.v4.new_markdown_cell(about(chapter)))
             source[0] = nbformat.writes(notebook)
+
+
+def register_anchors(app: Sphinx, document: nodes.document) -> None:
+    """MyST resolves "code.md#anchor" among its own slugs alone, so add our labels to those."""
+    if app.env.docname != CODE_PAGE:
+        return
+    slugs = app.env.metadata[CODE_PAGE].setdefault("myst_slugs", {})
+    for section in document.findall(nodes.section):
+        for label in section["ids"]:
+            slugs[label] = (section.line, label, section[0].astext())
 
 
 @directive

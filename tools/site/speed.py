@@ -50,7 +50,7 @@ def speed_headline() -> str:
         wins = [value for value in speed_ups if value >= 1]
         losses = [value for value in speed_ups if value < 1]
         counts = [
-            f"{len(part)} of {len(speed_ups)} cases: {span(part)}" if part else "no case"
+            f"{len(part)} of {len(speed_ups)} cases, at {span(part)}×" if part else "no case"
             for part in (wins, losses)
         ]
         rows.append([title, *counts])

@@ -67,16 +67,16 @@ def training_timing() -> str:
 
 @directive
 def training_headline() -> str:
-    def ranges(*networks: str) -> str:
-        alone, both = (speed_up_range(side, *networks) for side in SIDES)
-        return f"{both} ({alone} without `--deterministic`)"
-
-    return (
-        "Under `inbounds run --deterministic`, a training step's speed-up is "
-        f"{ranges('RAFT', 'RT-DETR')} for two networks that call `grid_sample`, "
-        f"{ranges('deformable ResNet-50')} for a deformable ResNet, and "
-        f"{ranges('DCNv4 network')} for a DCNv4 network."
-    )
+    kinds = {
+        "RAFT and RT-DETR, which call `grid_sample`": ("RAFT", "RT-DETR"),
+        "A deformable ResNet-50": ("deformable ResNet-50",),
+        "A DCNv4 network": ("DCNv4 network",),
+    }
+    rows = [
+        [kind, *(f"{speed_up_range(side, *networks)}×" for side in SIDES)]
+        for kind, networks in kinds.items()
+    ]
+    return table(["Speed-up of a training step", "`inbounds run`", "With `--deterministic`"], rows)
 
 
 @directive

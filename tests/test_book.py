@@ -218,7 +218,7 @@ def test_a_new_chapter_runs_and_is_recorded_as_it_is(book):
         ("../up", "Give up to 60 letters"),
         ("a$(shell touch planted)`touch planted`'\"", "$(shell touch planted)"),
         ("small", "01_small.ipynb exists already"),
-        ("01_other", "01_small.ipynb exists already"),
+        ("01_other", "01 is taken by chapters.01_small"),
     ],
 )
 def test_a_bad_name_for_a_chapter_changes_nothing(book, name, cause):

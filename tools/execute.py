@@ -21,6 +21,7 @@ from tools import runs
 from tools.chapter import Chapter, code_cells, named_chapters, read_notebook
 from tools.kernel import private_sockets
 
+NO_GPU = "No CUDA GPU: cells that need one are skipped, so the site keeps those recorded runs."
 CELL_SECONDS = 1200
 CORES_PER_CHAPTER, GPU_BYTES_PER_CHAPTER = 4, 8 * 2**30
 
@@ -106,6 +107,8 @@ def main() -> int:
         parser.error("JOBS must be at least 1")
 
     chapters = named_chapters(args.names)
+    if not torch.cuda.is_available():
+        print(NO_GPU, flush=True)
     for chapter in chapters:  # so that an interrupted command leaves no older run behind
         chapter.own_run_path.unlink(missing_ok=True)
     alone = [chapter for chapter in chapters if chapter.read().metadata.get("runs_alone")]

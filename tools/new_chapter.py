@@ -21,8 +21,11 @@ def file_name(words: str) -> str:
     number, slug = found[1], re.sub("[ _-]+", "_", found[2]).strip("_")
     taken = [chapter.name.partition("_") for chapter in all_chapters()]
     for other_number, _, other_slug in taken:
-        if number == other_number or slug == other_slug:
-            raise SystemExit(f"chapters/{other_number}_{other_slug}.ipynb exists already.")
+        other = f"chapters/{other_number}_{other_slug}.ipynb"
+        if slug == other_slug:
+            raise SystemExit(f"{other} exists already.")
+        if number == other_number:
+            raise SystemExit(f"Number {number} is taken by {other}. Leave it out to get the next.")
     last = max((int(other) for other, _, _ in taken if other.isdigit()), default=0)
     return f"{number or f'{last + 1:02}'}_{slug}"
 

@@ -58,6 +58,13 @@ TRACEBACKS = {
     "a kernel's own check": ("thread: [5,0,0] Assertion `a <= b` failed.\n" + CUBLAS, YOUR_OWN),
     "label on the CPU": ("IndexError: Target 10 is out of bounds.", YOUR_OWN),
     "cuBLAS": (CUBLAS, DEFORM),
+    "cuBLAS cannot start": ("CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling", YOUR_OWN),
+    "grid left behind": ("grid_sampler(): expected input and grid to be on same device", STRAYS),
+    "second derivative": (
+        "derivative for aten::grid_sampler_2d_backward is not implemented",
+        SWITCH,
+    ),
+    "our own check": ("ValueError: offset_mask rows hold 320 values, need 432", DCNV4),
     "cuDNN": ("RuntimeError: cuDNN error: CUDNN_STATUS_MAPPING_ERROR", YOUR_OWN),
     "misaligned": (MISALIGNED, METHOD),
     "Triton": ("ValueError: Pointer argument (at 0) cannot be accessed from Triton", STRAYS),

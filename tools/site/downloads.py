@@ -18,6 +18,7 @@ from tools.site.plain import plain_notebook
 WHEEL = f"inbounds-{inbounds.__version__}-py3-none-any.whl"
 SOURCE = f"inbounds-{inbounds.__version__}.tar.gz"
 REQUIREMENT = f"./{WHEEL}[chapters]"
+ENVIRONMENT = "Use a new virtual environment (about 6 GB): pip replaces a torch older than 2.11."
 
 
 def archive_name(chapter: Chapter) -> str:
@@ -33,7 +34,10 @@ def read_me(chapter: Chapter) -> str:
     return f"""\
 # A chapter of The Offending Tensor
 
-You need Linux, Python 3.11 or later and a C compiler. In this folder, run:
+You need Linux, Python 3.11 or later with its headers, and a C compiler.
+{ENVIRONMENT}
+
+In this folder, run:
 
 ```console
 {commands(chapter)}
@@ -41,9 +45,8 @@ You need Linux, Python 3.11 or later and a C compiler. In this folder, run:
 
 Then choose "Run All Cells". Without an NVIDIA GPU, the cells that need one say so and the rest run.
 
-The wheel is the book's package, `inbounds`. It needs torch 2.11 or later, and pip replaces an
-older torch, so use a new virtual environment if you have one. `lab.py` is the book's helper, and
-the folders hold the scripts that the notebook runs.
+The wheel is the book's package, `inbounds`. `lab.py` is the book's helper, and the folders hold the
+scripts that the notebook runs.
 """
 
 

@@ -45,7 +45,7 @@ def whose_run(chapter: Chapter) -> str:
 
     recorded = runs.recorded_run(chapter)
     if recorded.why_incomplete():
-        words = "This chapter has **no complete run** of its present code yet."
+        words = "This chapter has **no complete run** of its present code. Any outputs are older."
     else:
         words = f"This page shows **the book's recorded run**, {as_text(recorded.describe())}."
     if own := runs.own_run(chapter):
@@ -67,7 +67,8 @@ def about(chapter: Chapter) -> str:
 {{.buttons}}
 {" ".join(buttons)}
 
-The download has the notebook and all that it runs. Unpack it, and in its folder:
+The download has the notebook and all that it runs. {downloads.ENVIRONMENT}
+Unpack it, and in its folder:
 
 ```console
 {downloads.commands(chapter)}

@@ -6,6 +6,7 @@ import textwrap
 from types import SimpleNamespace
 
 from nbformat import NotebookNode
+from nbformat.v4 import new_markdown_cell
 from sphinx.directives.code import LiteralIncludeReader
 
 from tools.chapter import Chapter
@@ -18,6 +19,10 @@ DIRECTIVE = re.compile(
     re.MULTILINE,
 )
 LINK_TO_A_PAGE = re.compile(r"\[([^\]]+)\]\(([\w./-]+)\.(?:md|ipynb)(#[\w-]+)?\)")
+KEEP_A_COPY = """
+
+The outputs below are those that the site shows, and the text describes them. With no GPU, running \
+the notebook erases the ones that need a GPU, so keep a copy."""
 
 
 def without_directives(text: str, chapter: Chapter) -> str:
@@ -51,6 +56,12 @@ def with_links_to_the_site(text: str) -> str:
     return LINK_TO_A_PAGE.sub(replace, text)
 
 
+def with_captions(cell: NotebookNode) -> list[NotebookNode]:
+    """A figure's caption is in its cell's metadata, where Jupyter does not look."""
+    caption = cell.metadata.get("mystnb", {}).get("figure", {}).get("caption")
+    return [cell, new_markdown_cell(f"*{caption.strip()}*")] if caption else [cell]
+
+
 def plain_notebook(chapter: Chapter) -> NotebookNode:
     notebook = shown_notebook(chapter)
     notebook.metadata.pop(DIGESTS, None)
@@ -60,4 +71,6 @@ def plain_notebook(chapter: Chapter) -> NotebookNode:
             cell.source = with_links_to_the_site(without_directives(cell.source, chapter))
         elif "hide-cell" in tags or "hide-input" in tags:
             cell.metadata.jupyter = {"source_hidden": True, "outputs_hidden": "hide-cell" in tags}
+    notebook.cells[0].source += KEEP_A_COPY
+    notebook.cells = [shown for cell in notebook.cells for shown in with_captions(cell)]
     return notebook

@@ -24,13 +24,8 @@ def growth(row: Row, key: str) -> float:
 
 
 def both(row: Row, key: str) -> str:
-    figures = (float(f"{row[side][key]:.3g}") for side in ("ours", "peer"))
+    figures = (float(f"{row[side][key]:.3g}") for side in ("peer", "ours"))
     return " / ".join(f"{figure:g}" if figure else "<0.01" for figure in figures)
-
-
-def largest_kernels(row: Row) -> str:
-    kernels = list(row["ours"]["kernels_ms"].items())[:4]
-    return ", ".join(f"`{name.removesuffix('_kernel')[:28]}` {ms:.2f}" for name, ms in kernels)
 
 
 def rows_of(operator: str) -> list[Row]:
@@ -77,8 +72,10 @@ def speed_table(operator: str) -> str:
 @directive
 def speed_gpu_losses() -> str:
     losses = [row for row in load("results")["rows"] if speed_up(row, "gpu_ms") < 1]
-    rows = [[f"{row['operator']}, {row['case']}", largest_kernels(row)] for row in losses]
-    return table(["Case", "Our longest kernels, ms"], rows)
+    rows = [
+        [f"{row['operator']}, {row['case']}", f"{speed_up(row, 'gpu_ms'):.2f}×"] for row in losses
+    ]
+    return table(["Case", "Speed-up in GPU time"], rows)
 
 
 @directive

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import nbformat
+from docutils import nodes
 from sphinx.application import Sphinx
 
 from chapters import lab
@@ -44,7 +45,7 @@ def whose_run(chapter: Chapter) -> str:
 
     recorded = runs.recorded_run(chapter)
     if recorded.why_incomplete():
-        words = "This chapter has **no complete run** of its present code yet."
+        words = "This chapter has **no complete run** of its present code. Any outputs are older."
     else:
         words = f"This page shows **the book's recorded run**, {as_text(recorded.describe())}."
     if own := runs.own_run(chapter):
@@ -66,7 +67,8 @@ def about(chapter: Chapter) -> str:
 {{.buttons}}
 {" ".join(buttons)}
 
-The download has the notebook and all that it runs. Unpack it, and in its folder:
+The download has the notebook and all that it runs. {downloads.ENVIRONMENT}
+Unpack it, and in its folder:
 
 ```console
 {downloads.commands(chapter)}
@@ -105,6 +107,16 @@ def add_to_source(app: Sphinx, page: str, source: list[str]) -> None:
             notebook = runs.shown_notebook(chapter)
             notebook.cells.insert(1, nbformat.v4.new_markdown_cell(about(chapter)))
             source[0] = nbformat.writes(notebook)
+
+
+def register_anchors(app: Sphinx, document: nodes.document) -> None:
+    """MyST resolves "code.md#anchor" among its own slugs alone, so add our labels to those."""
+    if app.env.docname != CODE_PAGE:
+        return
+    slugs = app.env.metadata[CODE_PAGE].setdefault("myst_slugs", {})
+    for section in document.findall(nodes.section):
+        for label in section["ids"]:
+            slugs[label] = (section.line, label, section[0].astext())
 
 
 @directive

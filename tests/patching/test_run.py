@@ -24,27 +24,56 @@ def run(tmp_path, source, *command, **variables):
     return done.returncode, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize(
-    ("target", "first"),
-    [(["train.py"], "DCNv4"), (["-m", "train"], "inbounds"), (["-mtrain"], "inbounds")],
-)
-def test_arguments_and_the_exit_code_pass_through(tmp_path, target, first):
-    source = f"""
+@pytest.mark.parametrize("target", [["train.py"], ["-m", "train"], ["-mtrain"]])
+def test_arguments_and_the_exit_code_pass_through(tmp_path, target):
+    source = """
 import sys
 assert "torch" not in sys.modules and sys.argv[1:] == ["--deterministic", "-m", "-ma b; $(c)"]
-import {first}, torch
-assert __name__ == "__main__" and is_patched() and not torch.are_deterministic_algorithms_enabled()
+assert __name__ == "__main__" and "inbounds.patching.startup" in sys.modules
 sys.exit(7)
 """
-    if first == "DCNv4":  # the real one cannot be imported without a GPU
-        source = source.replace(
-            "import DCNv4", "sys.path[:] = filter(without, sys.path)\nimport DCNv4"
-        )
-        source = "import os\nwithout = lambda p: not os.path.isdir(p + '/DCNv4')" + source
     code, log = run(tmp_path, source, *RUN, *target, "--deterministic", "-m", "-ma b; $(c)")
     assert code == 7 and "--deterministic goes to the script" in log, log
 
 
+def test_the_environment_is_made_without_torch(tmp_path):
+    source = """
+import sys
+from inbounds.patching.startup import environment
+assert environment(True)["INBOUNDS_DETERMINISTIC"] and "torch" not in sys.modules
+"""
+    code, log = run(tmp_path, source, sys.executable, "train.py")
+    assert code == 0, log
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "first",
+    [
+        "import torch",
+        "import inbounds; inbounds.grid_sample",
+        "from inbounds import patch; patch().undo()",
+        "import inbounds.patching.switch, inbounds.patching.install.functions",
+        "import DCNv4.modules.dcnv4",
+        "import pickle; pickle.loads(b'cinbounds.ops.dcnv4.module\\nDCNv4\\n.')",
+    ],
+)
+def test_whatever_is_imported_first_the_switch_comes_on(tmp_path, first):
+    source = f"""
+import os, sys
+# A real DCNv4 cannot be imported without a GPU.
+sys.path[:] = [folder for folder in sys.path if not os.path.isdir(folder + "/DCNv4")]
+{first}
+assert "torch" in sys.modules and is_patched()
+import DCNv4, inbounds, torch
+assert DCNv4.DCNv4 is inbounds.DCNv4 and not torch.are_deterministic_algorithms_enabled()
+assert "torch._dynamo" not in sys.modules and not torch.cuda.is_initialized()
+"""
+    code, log = run(tmp_path, source, *RUN, "train.py")
+    assert code == 0, log
+
+
+@pytest.mark.slow
 def test_flags_reach_spawned_children_and_another_sitecustomize_still_runs(tmp_path):
     (tmp_path / "site").mkdir()
     (tmp_path / "site" / "sitecustomize.py").write_text("THEIRS = True")
@@ -62,14 +91,17 @@ if __name__ == "__main__":
     assert code == 0 and "checked 0" in log, log
 
 
+@pytest.mark.slow
 def test_distributed_data_parallel_under_torchrun(tmp_path):
     source = """
 import torch, torch.distributed as dist
-from inbounds.patching import routes
+import inbounds
+from inbounds.patching.conditions import on_cuda
+from tests.patching.helpers import ON_CPU
 from tests.patching.network import Network, gradients
-routes.is_ours = lambda *tensors: True
-routes.upstream.clear()  # so that nothing can fall back
+on_cuda.__code__ = ON_CPU
 assert is_patched()
+patch = inbounds.patch()
 dist.init_process_group("gloo")
 torch.manual_seed(0)
 model, x = Network().double(), torch.randn(2, 1, 3, 6, 6).double()
@@ -77,6 +109,7 @@ expected = gradients(model, x[:, 0])[1:]
 parallel = torch.nn.parallel.DistributedDataParallel(model)
 parallel(x[dist.get_rank()]).square().mean().backward()
 torch.testing.assert_close([parameter.grad for parameter in model.parameters()], expected)
+assert +patch.calls == {"grid_sample": 2, "deform_conv2d": 2}
 print(f"rank {dist.get_rank()} agrees")
 dist.destroy_process_group()
 """

@@ -12,7 +12,7 @@ LIBRARY ?= auto
 EXECUTE = $(PYTHON) -m tools.execute --library $(LIBRARY) $(if $(JOBS),--jobs $(JOBS))
 DCNV4 := dcnv4==1.0.0.post2
 
-.PHONY: all setup upstream execute record chapter html site-test check lint test clean
+.PHONY: all setup upstream execute record chapter html site-test check lint test quick clean
 .PHONY: bench bench-scaling bench-training bench-detectors
 
 # A chapter that fails gives status 1. The site is still built, and the last lines say so.
@@ -67,10 +67,15 @@ lint: $(SETUP)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
+	$(PYTHON) -c 'from importlinter.cli import lint_imports_command as main; main()' --no-cache --no-logo
 
 test: lint
 	$(PYTHON) -m pytest -n $(WORKERS) --dist loadgroup -q
 	$(MAKE) check
+
+quick: $(SETUP)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m pytest -n $(WORKERS) --dist loadgroup -q -m 'not slow'
 
 bench: $(SETUP)
 	$(PYTHON) -m benchmarks $(CASES)

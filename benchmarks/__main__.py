@@ -54,9 +54,13 @@ def measure(prepared: dict[Case, dict[str, Step]]) -> Iterator[dict[str, Any]]:
         costs = {name: eager[step] | gpu_cost(step) for name, step in steps.items()}
         ours, fastest = costs.pop(OURS), min(costs, key=lambda name: costs[name]["gpu_ms"])
         yield {
-            "operator": case.operator, "case": case.name, "shapes": case.shapes,
-            "target": case.target, "ours": ours, "peer": {"name": fastest, **costs[fastest]},
-        }  # fmt: skip
+            "operator": case.operator,
+            "case": case.name,
+            "shapes": case.shapes,
+            "target": case.target,
+            "ours": ours,
+            "peer": {"name": fastest, **costs[fastest]},
+        }
 
 
 def summary(row: dict[str, Any]) -> str:

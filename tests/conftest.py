@@ -15,7 +15,8 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 
 from hypothesis import settings  # noqa: E402
 
-from tests.support import TARGETS, forget_tapes  # noqa: E402
+from tests.poison import poisoned  # noqa: E402
+from tests.support import TARGETS, forget_plans, plan_caches  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -28,18 +29,11 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def seeded_and_poisoned(monkeypatch):
-    """Seed PyTorch, and fill what `new_empty` hands out with junk, so unwritten elements show."""
+    """Seed PyTorch, and fill what a launcher allocates with junk, so unwritten elements show."""
     torch.manual_seed(0)
-    forget_tapes()
-    new_empty = torch.Tensor.new_empty
-
-    def poisoned(self, *args, **kwargs):
-        out = new_empty(self, *args, **kwargs)
-        if type(out) is not torch.Tensor or torch.compiler.is_compiling():
-            return out
-        return out.fill_(float("nan") if out.is_floating_point() else 12345)
-
-    monkeypatch.setattr(torch.Tensor, "new_empty", poisoned)
+    forget_plans()
+    for cache in plan_caches():
+        monkeypatch.setattr(cache, "function", poisoned(cache.function))
 
 
 @pytest.fixture(params=TARGETS, ids=str)

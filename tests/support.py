@@ -9,12 +9,11 @@ import numpy as np
 import pytest
 import torch
 
-from inbounds.ops.dcnv4 import function as dcnv4
-from inbounds.ops.deform_conv2d import function as deform_conv2d
-from inbounds.ops.grid_sample import function as grid_sample
-from inbounds.ops.sparse_grid import function as sparse_grid
+import inbounds
+from inbounds.runtime import operator
 
 SCRIPTS = Path(__file__).with_name("scripts")
+SOURCES = sorted(Path(inbounds.__file__).parent.rglob("*.py"))
 
 
 class Target(NamedTuple):
@@ -47,11 +46,14 @@ TOLERANCE = {
 }
 
 
-def forget_tapes():
-    sparse_grid._taped_locate.tapes.clear()
-    for function in (dcnv4, deform_conv2d, grid_sample, sparse_grid):
-        function.OPERATOR.taped_forward.tapes.clear()
-        function.OPERATOR.taped_backward.tapes.clear()
+def plan_caches():
+    every = [registered.launchers for registered in operator.OPERATORS.values()]
+    return [cache for launchers in every for cache in (launchers.forward, launchers.backward)]
+
+
+def forget_plans():
+    for cache in plan_caches():
+        cache.clear()
 
 
 @contextlib.contextmanager
@@ -61,14 +63,17 @@ def scatter_method(name):
     A sparse grid gets tiles for "sorting", however small they are, and sorting for "fixed_point".
     """
     limits = {
-        "rounds": (2**31, 0, 1), "fixed_point": (0, 2**31, 2**31), "sorting": (0, 0, 1), None: (),
-    }[name]  # fmt: skip
+        "rounds": (2**31, 0, 1),
+        "fixed_point": (0, 2**31, 2**31),
+        "sorting": (0, 0, 1),
+        None: (),
+    }[name]
     names = ("FEW_SAMPLES", "FEW_CHANNELS", "SMALLEST_TILE")
     with contextlib.ExitStack() as stack:
         for constant, limit in zip(names, limits, strict=False):
-            stack.enter_context(mock.patch(f"inbounds.scatter.add.{constant}", limit))
-        stack.callback(forget_tapes)
-        forget_tapes()
+            stack.enter_context(mock.patch(f"inbounds.scatter.methods.{constant}", limit))
+        stack.callback(forget_plans)
+        forget_plans()
         yield
 
 
@@ -91,9 +96,12 @@ def assert_close(results, expected, dtype=None, roundings=1):
         want = want.detach().to(got.device, torch.float64)
         typical = float(want[want != 0].square().mean().sqrt().nan_to_num(1.0))
         torch.testing.assert_close(
-            got.double(), want, rtol=tolerance, atol=tolerance * typical,
+            got.double(),
+            want,
+            rtol=tolerance,
+            atol=tolerance * typical,
             msg=lambda message, index=index: f"result {index}: {message}",
-        )  # fmt: skip
+        )
 
 
 def bits(tensor):

@@ -1,18 +1,17 @@
-"""The package as a whole: what it needs, what it compiles to, and which way its imports point."""
+"""The package as a whole: what it needs, and what importing it does."""
 
 import re
-from pathlib import Path
+import subprocess
+import sys
 
 import pytest
 
 import inbounds
 from inbounds.diagnose import isolate
 from tests.conftest import ROOT
-from tests.support import SCRIPTS
-
-SOURCES = sorted(Path(inbounds.__file__).parent.rglob("*.py"))
 
 
+@pytest.mark.slow
 def test_it_needs_nothing_but_torch_and_leaves_cuda_alone(tmp_path):
     script = tmp_path / "bare.py"
     script.write_text("""
@@ -30,18 +29,46 @@ inbounds.grid_sample(x, x, align_corners=True, backend="triton")
     assert "Triton is not installed" in outcome.reason, outcome.log
 
 
-@pytest.mark.parametrize(("capability", "dtype"), [(90, "float32"), (80, "bfloat16")])
-def test_every_kernel_compiles_and_new_sizes_compile_nothing(capability, dtype):
-    environment = {"TRITON_INTERPRET": None, "CUDA_VISIBLE_DEVICES": ""}
-    outcome = isolate(
-        SCRIPTS / "compile_kernels.py", capability, dtype, env=environment, timeout=1200
-    )
-    assert outcome.kind == "clean", outcome.log
-    declared = {n for path in SOURCES for n in re.findall(r"@kernel\ndef (\w+)", path.read_text())}
-    assert set(re.search("^compiled: (.*)", outcome.log, re.MULTILINE)[1].split()) == declared
-    assert "recompiled: 0" in outcome.log
+def in_a_fresh_process(code):
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
+def test_the_help_loads_no_torch():
+    code = """
+import atexit, runpy, sys
+atexit.register(lambda: print("torch" in sys.modules))
+sys.argv[1:] = ["--help"]
+runpy.run_module("inbounds", run_name="__main__")
+"""
+    assert re.fullmatch("usage: inbounds.*False\n", in_a_fresh_process(code), re.DOTALL)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "first",
+    [
+        "from inbounds import *",
+        "import inbounds._compat.autograd",
+        "import inbounds.runtime.operator",
+        "import inbounds.reference.rows",
+        "import inbounds.scatter.methods",
+        "import inbounds.ops.sparse_grid.blocks",
+    ],
+)
+def test_any_module_can_be_the_one_that_brings_torch(first):
+    code = f"{first}\nimport torch\nprint(torch.ops.inbounds.sparse_grid)"
+    assert in_a_fresh_process(code) == "inbounds.sparse_grid\n"
+
+
+def test_the_public_names_are_those_of_the_operators_folders():
+    assert set(inbounds.ops.load()) <= set(inbounds.__all__) <= set(dir(inbounds))
+    assert all(getattr(inbounds, name) for name in inbounds.__all__)
+    assert not hasattr(inbounds, "no_such_name")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("page", "printed"), [("README.md", "True"), ("book/use.md", "")])
 def test_the_pages_examples_run(page, printed, tmp_path):
     text = (ROOT / page).read_text(encoding="utf-8")

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import inbounds
-from inbounds.runtime.checks import wide
+from inbounds.runtime.dtypes import accumulation_dtype
 from tests.support import (
     METHODS,
     TRITON_TARGETS,
@@ -51,7 +51,7 @@ def crowd(counts, axes):
 @pytest.mark.parametrize(
     ("size", "mode"), [((5, 5), "bilinear"), ((5, 5), "nearest"), ((3, 5, 3), "bilinear")]
 )
-def test_cells_with_about_a_whole_number_of_runs(target, method, size, mode):
+def test_cells_with_about_a_whole_number_of_segments(target, method, size, mode):
     positions = crowd((127, 128, 257) if method == "sorting" else (5, 33), len(size))
     source = seeded(2, 2, positions.shape[1])
     got = scatter(target, method, size, positions, source.float(), mode)
@@ -140,7 +140,7 @@ def check_lattice(target, method, dim, features, points, interpolation="linear",
             return torch.func.functional_call(grid, {"embeddings": embeddings}, *arguments)[0]
 
         table = seeded(9, dim**3, features).half().to(target.device, dtype)
-        return evaluate(query, [table, points.to(target.device, wide(dtype))])
+        return evaluate(query, [table, points.to(target.device, accumulation_dtype(dtype))])
 
     with scatter_method(method):
         got = results("triton", torch.float16 if half else torch.float32)

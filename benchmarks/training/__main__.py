@@ -67,10 +67,14 @@ def repeat() -> Iterator[Row]:
                 a, b, c, d = (result[precision] for result in results)
                 patched = compared(a, b)
                 yield {
-                    "network": name, "precision": precision, "size": NETWORKS[name].small,
-                    "steps": STEPS, "patched": patched, "upstream": compared(c, d),
+                    "network": name,
+                    "precision": precision,
+                    "size": NETWORKS[name].small,
+                    "steps": STEPS,
+                    "patched": patched,
+                    "upstream": compared(c, d),
                     "passed": patched["outcome"] == "identical",
-                }  # fmt: skip
+                }
 
 
 def agree() -> Iterator[Row]:

@@ -7,6 +7,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import inbounds
+from tests.contract.problems import OPERATORS, REGISTERED
 from tests.support import (
     CPU,
     GPU,
@@ -21,8 +22,7 @@ from tests.support import (
 
 
 @pytest.fixture(autouse=True)
-def seeded_and_poisoned():
-    """Overrides the fixture that patches Tensor, which the compiler would trace."""
+def nothing_compiled():
     torch.compiler.reset()
 
 
@@ -45,14 +45,22 @@ def registered_calls(operator, target):
 
 
 @pytest.mark.parametrize("target", TRITON_TARGETS, ids=str)
+def test_the_contract_reaches_every_registered_operator(target):
+    reached = {op.name() for problem in OPERATORS for op, _ in registered_calls(problem, target)}
+    assert reached >= {f"inbounds::{name}" for name in REGISTERED}
+
+
+@pytest.mark.parametrize("target", TRITON_TARGETS, ids=str)
 def test_opcheck(operator, target):
     for op, args in registered_calls(operator, target):
-        differentiable = "locate" not in op.name() and "backward" not in op.name()
+        registered = REGISTERED.get(op.name().removeprefix("inbounds::"))
+        differentiable = registered is not None and registered.signature.inputs > 0
         args = [
             a.detach().requires_grad_(differentiable and a.is_floating_point())
-            if isinstance(a, torch.Tensor) else a
+            if isinstance(a, torch.Tensor)
+            else a
             for a in args
-        ]  # fmt: skip
+        ]
         assert set(torch.library.opcheck(op, args).values()) == {"SUCCESS"}
 
 

@@ -50,7 +50,9 @@ def test_compute_sanitizer_finds_nothing():
     done = subprocess.run(
         [*tool, sys.executable, SCRIPTS / "awkward.py"],
         env=os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
-        capture_output=True, text=True, timeout=600,
-    )  # fmt: skip
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
     assert "digest of" in done.stdout and "ERROR SUMMARY: 0 errors" in done.stdout

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import inbounds
-from tests.contract.problems import dcnv4_truth
+from tests.contract.problems.dcnv4 import dcnv4_truth
 from tests.support import DEVICES, INTERPRETER, assert_close, evaluate, golden, seeded
 
 
@@ -49,7 +49,7 @@ UPSTREAM_GETS_WRONG = {
         (1, 6, 5, 2, 3),
         {"kernel_size": (2, 3), "dilation": (3, 1), "stride": (1, 2), "remove_center": True},
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", UPSTREAM_GETS_WRONG)

@@ -5,9 +5,9 @@ from importlib.machinery import PathFinder
 import pytest
 import torch
 
-from inbounds.ops.operator import Operator
 from inbounds.patching import routes, switch
 from inbounds.patching.conditions import on_cuda
+from inbounds.runtime.operator import Operator
 from tests.patching.helpers import ON_CPU
 from tests.support import DEVICES
 

@@ -10,7 +10,6 @@ import inbounds
 from inbounds._compat import compiler
 from inbounds._compat.cache_tag import cache_tag_suffix
 from inbounds._compat.probe import found
-from inbounds.ops.operator import Operator
 from tests.patching.examples import dcnv4_layer
 from tests.patching.helpers import in_a_thread
 from tests.patching.network import Network, gradients
@@ -60,7 +59,7 @@ def test_a_compiled_model_follows_the_switch(device, x, tmp_path, monkeypatch):
     if device == "cpu":  # the interpreter's kernels stand in for CUDA's
         if torch.cuda.is_available():
             pytest.skip("the GPU runs these kernels")
-        monkeypatch.setattr(Operator, "uses_triton", lambda *_: True)
+        monkeypatch.setattr("inbounds.runtime.operator.uses_triton", lambda *_: True)
         # The same caches, but no minute of waiting for the C++ compiler.
         options = {"fallback_by_default": True, "selective_decompose": True, "cpp.vec_isa_ok": True}
     model = Network().to(device)

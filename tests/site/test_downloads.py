@@ -91,7 +91,7 @@ def test_the_source_archive_is_the_whole_project():
     with tarfile.open(SITE / "downloads" / SOURCE) as archive:
         packed = {name.partition("/")[2] for name in archive.getnames()}
     wanted = {"Makefile", "requirements.txt", "_config.yml", "_toc.yml", "book/symptoms.toml"}
-    wanted |= {"src/inbounds/diagnose/guard.c", "benchmarks/results.json", "tools/execute.py"}
+    wanted |= {"src/inbounds/diagnose/probe/guard.c", "benchmarks/results.json", "tools/execute.py"}
     for chapter in all_chapters():
         wanted |= {str(path.relative_to(ROOT)) for path in (chapter.path, *chapter.scripts())}
     assert wanted <= packed

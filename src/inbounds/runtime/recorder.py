@@ -92,9 +92,7 @@ class Recorder:
             self._steps.append(Allocate(shape, stride, result.dtype, result.is_cuda))
             self._add_slot(result)
             return
-        tensors = sum(isinstance(value, Tensor) for value in (*args, *kwargs.values()))
-        is_listed = replayable.is_replayable_operator(operator, tensors)
-        if not is_listed or not replayable.are_tensors(result):
+        if not replayable.is_replayable_operator(operator) or not replayable.are_tensors(result):
             self.refuse(f"it calls {operator}")
             return
 

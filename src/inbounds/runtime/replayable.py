@@ -37,6 +37,8 @@ def are_tensors(result: object) -> bool:
 def is_replayable_function(function: Any, result: object) -> bool:
     """For a Python function of torch's. One that makes tensors is judged by its operators."""
     name = name_of(function)
+    if name == "tensor_split":  # it may cut at a tensor's values, with no operator to show it
+        return False
     return name in _READABLE or name == "__setitem__" or are_tensors(result)
 
 
@@ -44,13 +46,11 @@ def is_allocation(operator: Any) -> bool:
     return _aten_name(operator) in _ALLOCATIONS
 
 
-def is_replayable_operator(operator: Any, tensor_arguments: int) -> bool:
+def is_replayable_operator(operator: Any) -> bool:
     name = _aten_name(operator)
     if name is None:
         return False
-    # A view with a second tensor, as `tensor_split` can be, may be cut at that one's values.
-    is_plain_view = operator.is_view and tensor_arguments == 1
-    return name in _OPERATORS or torch.Tag.pointwise in operator.tags or is_plain_view
+    return name in _OPERATORS or torch.Tag.pointwise in operator.tags or operator.is_view
 
 
 def _aten_name(operator: Any) -> str | None:

@@ -27,9 +27,6 @@ class Patch:
     _counted: Mapping[str, int] = {}  # its calls, until it was last undone
     _start: Mapping[str, int] | None = None  # the process's totals when it came on; None while off
 
-    def __init__(self, names: Iterable[str] = ()) -> None:
-        self._names = tuple(names)
-
     @property
     def patched(self) -> tuple[str, ...]:
         """The upstream names that are routed now, by this handle or by any other.
@@ -108,7 +105,8 @@ def patch(
     names = list(dict.fromkeys(route.name for route in routes.ROUTES))
     chosen = names if only is None else _checked("only", only, names)
     skipped = [] if skip is None else _checked("skip", skip, names)
-    handle = Patch(name for name in names if name in chosen and name not in skipped)
+    handle = Patch()
+    handle._names = tuple(name for name in names if name in chosen and name not in skipped)
     return handle._turn_on(entering=False)
 
 

@@ -32,5 +32,6 @@ parts:
   - caption: The project
     chapters:
       - file: book/building
+      - file: book/architecture
       - file: book/writing
       - file: book/code

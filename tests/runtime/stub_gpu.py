@@ -1,6 +1,7 @@
 """Triton's real compiler and launcher on CPU tensors, over `stub_driver.c`, which must be built."""
 
 import ctypes
+import functools
 import re
 from typing import NamedTuple
 
@@ -60,6 +61,7 @@ class StubGPU:
             load(kernel)
             self.kernels[kernel.function] = kernel
 
+        @functools.wraps(data_ptr)
         def noting_storage(tensor):  # which stays alive, so that no address is used twice
             address = data_ptr(tensor)
             self._storages.append(tensor.untyped_storage())

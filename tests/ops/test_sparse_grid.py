@@ -278,3 +278,13 @@ def test_the_registered_op_refuses_rows_in_which_minus_one_would_be_a_row():
         torch.ops.inbounds.sparse_grid(
             table.to("meta"), points.to("meta"), rows.to("meta"), False, 8
         )
+
+
+def test_a_copy_whose_first_call_is_inside_a_transform():
+    grid, x = inbounds.SparseDenseGrid(3, 8, 2, 4), torch.rand(5, 3) * 4
+    grid.spatial_init_(x)
+    torch.nn.init.normal_(grid.embeddings)
+    results = [
+        torch.func.grad(lambda x, g=g: g(x)[0].sum())(x) for g in (copy.deepcopy(grid), grid)
+    ]
+    assert results[0].any() and results[0].equal(results[1])

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from inbounds._compat.autograd import version_of
+from inbounds._compat.autograd import is_transformed, version_of
 from inbounds.runtime import checks
 
 BITS = 21  # for each axis of a block's code
@@ -75,9 +75,9 @@ class BlockTable(nn.Module):
 
     def find(self, keys: Tensor) -> tuple[Tensor, Tensor]:
         """Each block's row, 0 if it has none, and whether it has one."""
-        self.refresh()
-        place, found = search(self.codes, keys)
-        return torch.where(found, self.neighbours[place, 0], 0).long(), found
+        codes, neighbours = self.refresh()
+        place, found = search(codes, keys)
+        return torch.where(found, neighbours[place, 0], 0).long(), found
 
     def insert_keys(self, keys: Tensor) -> None:
         """Give a row to each block that lacks one, in sorted order. All are added, or none."""
@@ -99,28 +99,31 @@ class BlockTable(nn.Module):
         self._size.add_(len(keys))
         self._changed()
 
-    def refresh(self) -> None:
-        """Derive `codes` and `neighbours` again if the map was written to or replaced.
+    def refresh(self) -> tuple[Tensor, Tensor]:
+        """`codes` and `neighbours`, derived again if the map was written to or replaced.
 
         They are updated in place and with no host synchronisation, for the sake of CUDA graphs.
         """
         if torch.compiler.is_compiling():
-            return
+            return self.codes, self.neighbours
         sources = (self._keys, self._indices, self._size)
         versions = [version_of(source) for source in sources]
         same = all(seen() is now for seen, now in zip(self._sources, sources, strict=False))
         if same and versions == self._versions:
-            return
+            return self.codes, self.neighbours
         used = torch.arange(self.capacity, device=self._keys.device) < self._size
         codes, order = torch.where(used, encode(self._keys), UNUSED).sort()
         place, found = search(codes, self._keys[order].unsqueeze(1) + cube(0, 2, used.device))
         neighbours = torch.where(found & used.unsqueeze(1), self._indices[order][place], -1).int()
+        if is_transformed([codes]):  # torch.func allows no writing to a module
+            return codes, neighbours
         if self.codes.device == codes.device:
             self.codes.copy_(codes)
             self.neighbours.copy_(neighbours)
         else:
             self.codes, self.neighbours = codes, neighbours
         self._sources, self._versions = [weakref.ref(source) for source in sources], versions
+        return self.codes, self.neighbours
 
     def _changed(self) -> None:
         self._versions = []  # tensors made in inference mode do not count their changes

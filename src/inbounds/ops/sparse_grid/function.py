@@ -30,10 +30,10 @@ def query(
     expected = (blocks.capacity, grid_dim**3, embeddings.shape[-1])
     checks.shape("embeddings", embeddings, expected, because)
     _check_dtypes(embeddings, points)
-    blocks.refresh()
+    codes, neighbours = blocks.refresh()
 
     corners = 1 if interpolation == "nearest" else 8
-    rows = LOCATE(backend, points.detach(), blocks.codes, blocks.neighbours, grid_dim, corners)
+    rows = LOCATE(backend, points.detach(), codes, neighbours, grid_dim, corners)
     smooth = interpolation == "smooth_step"
     features = BLEND(backend, embeddings.flatten(0, 1), points, rows, smooth, grid_dim)
     return features, rows[:, 0] >= 0

@@ -18,8 +18,12 @@ def is_private(name):
 
 
 def foreign_private_names(source):
-    """Those that the code imports, or takes from anything but itself and its base classes."""
-    for node in ast.walk(ast.parse(source)):
+    """Those that the code imports, or takes from anything but its own classes and their bases."""
+    nodes = list(ast.walk(ast.parse(source)))
+    members = [member for node in nodes if isinstance(node, ast.ClassDef) for member in node.body]
+    defined = {member.name for member in members if isinstance(member, ast.FunctionDef)}
+    defined |= {member.target.id for member in members if isinstance(member, ast.AnnAssign)}
+    for node in nodes:
         if isinstance(node, ast.Import | ast.ImportFrom):
             start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             for path in (start + alias.name for alias in node.names):
@@ -27,7 +31,7 @@ def foreign_private_names(source):
                     yield path
         elif isinstance(node, ast.Attribute) and is_private(node.attr):
             is_own = ast.unparse(node.value) in ("self", "cls", "super()")
-            if not is_own and node.attr not in ALLOWED:
+            if not is_own and node.attr not in ALLOWED | defined:
                 yield ast.unparse(node)
 
 

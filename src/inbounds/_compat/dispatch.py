@@ -14,6 +14,10 @@ _is_tracing = private("torch._C:_is_tracing", torch.jit.is_tracing)
 _has_storage = private("torch._C:_has_storage")
 _is_zero = private("torch:Tensor._is_zerotensor")
 _is_functional = private("torch:_is_functional_tensor")
+_count_function_modes = private("torch._C:_len_torch_function_stack")
+_function_mode_at = private("torch._C:_get_function_stack_at")
+_DefaultDevice = private("torch.utils._device:DeviceContext")
+without_top_function_mode = private("torch.overrides:_pop_mode_temporarily")
 
 HAS_DISPATCH_MODES = _DispatchMode is not None
 _CAN_TELL = None not in (_count_modes, _has_storage, _is_zero, _is_functional)
@@ -44,6 +48,14 @@ def only_calls_the_kernel(tensors: Sequence[Tensor | None]) -> bool:
         if tensor.is_neg() or _is_zero(tensor) or _is_functional(tensor):
             return False
     return True
+
+
+def has_only_a_default_device() -> bool:
+    """Whether `without_top_function_mode` would set aside a default device and leave no mode."""
+    needed = (_count_function_modes, _function_mode_at, _DefaultDevice, without_top_function_mode)
+    if None in needed or _count_function_modes() != 1:
+        return False
+    return type(_function_mode_at(0)) is _DefaultDevice
 
 
 @contextlib.contextmanager

@@ -14,7 +14,14 @@ KNOWN_LAUNCHERS = ("3.6.", "3.7.", "3.8.")
 INTERPRETED: bool = private(
     "triton.knobs:runtime.interpret", os.environ.get("TRITON_INTERPRET") == "1"
 )
+# Before 3.7, a C compiler is needed for each new kernel, and not only for the very first.
+BUILDS_EACH_LAUNCHER = triton.__version__.startswith("3.6.")
 _driver = private("triton.runtime.driver:driver")
+
+
+def cache_folder() -> str:
+    usual = os.environ.get("TRITON_CACHE_DIR") or os.path.expanduser("~/.triton/cache")
+    return private("triton.knobs:cache.dir", usual)
 
 
 def relauncher(compiled: Any, programs: int) -> Callable[..., None] | None:

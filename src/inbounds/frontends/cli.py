@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 
 from inbounds import __version__
-from inbounds.frontends import diagnose, run, targets
+from inbounds.frontends import diagnose, doctor, run, targets
 
 # Each has a NAME, a PURPOSE and an EPILOG, and the functions `add_options` and `execute`.
-COMMANDS = {command.NAME: command for command in (diagnose, run)}
+COMMANDS = {command.NAME: command for command in (diagnose, run, doctor)}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -56,3 +56,13 @@ def is_aligned(tensor: Tensor) -> bool:
     """Whether its address is a multiple of 16 bytes: all that a plan knows about an address."""
     with current.recorder.paused() if current.recorder else nullcontext():
         return tensor.data_ptr() % 16 == 0
+
+
+def launch_nothing() -> None:
+    """Take a kernel through all of Triton, from its source to the GPU, to see that this works."""
+    _nothing[(1,)]()
+
+
+@triton.jit
+def _nothing() -> None:
+    pass

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from inbounds._compat.dispatch import has_only_a_default_device, without_top_function_mode
 from inbounds.runtime.autocast import without_autocast
 from inbounds.runtime.backends import Backend, is_plain_eager, uses_triton
 from inbounds.runtime.derivatives import Derivatives
@@ -76,6 +77,10 @@ class Operator:
             with without_autocast(tensors[0]):
                 return self.reference(*arguments)
         if not is_plain_eager(tensors):
+            # We name the device of all that we allocate, so a default one would only slow us down.
+            if not torch.compiler.is_compiling() and has_only_a_default_device():
+                with without_top_function_mode():
+                    return self(backend, *arguments)
             return self.forward_op(*arguments)
         if self.derivatives is not None and torch.is_grad_enabled():
             return self.derivatives.apply(*arguments)

@@ -30,7 +30,7 @@ def train(log: Path) -> None:
 
 
 def main() -> None:
-    from benchmarks.measure import environment, store
+    from benchmarks.records import environment, store
     from inbounds.diagnose import diagnose, isolate
 
     if not torch.cuda.is_available():

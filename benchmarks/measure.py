@@ -1,26 +1,28 @@
-"""Time and memory of one forward and backward pass."""
+"""The time, launches and memory of a step, which is one forward and one backward pass."""
 
-import json
-import platform
 import re
-import statistics
 import time
-from collections import Counter
-from collections.abc import Callable, Sequence
-from importlib import metadata
-from pathlib import Path
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.profiler import ProfilerActivity, profile
 
-REPEATS = 8
+WARM_UP = 4  # the second call records a plan, and the third is the first to play it
+STEPS_IN_A_ROUND = 8
+FEWEST_ROUNDS, MOST_ROUNDS = 7, 31
+ENOUGH_SECONDS = 0.3
+PROFILED_STEPS = 3
+
+Step = Callable[[], list[Tensor]]
+# Gives each side, by name, this many steps to run. Their inputs are ready when it returns.
+Supply = Callable[[int], dict[str, list[Step]]]
 
 
-def training_step(
-    function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor
-) -> Callable[[], list[Tensor]]:
+def training_step(function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor) -> Step:
     """A forward and a backward pass, giving the output and the gradient of every input."""
     leaves = [tensor.detach().requires_grad_() for tensor in inputs]
 
@@ -35,65 +37,85 @@ def training_step(
     return step
 
 
-def kernel_times(step: Callable[[], object], repeats: int = 5) -> dict[str, float]:
-    """Milliseconds on the GPU per step, by kernel, longest first. Fills and copies count too."""
-    step()
+def wall_ms(steps: Sequence[Step]) -> float:
+    """Milliseconds a step, when these run back to back on a GPU that was idle."""
     torch.cuda.synchronize()
-    with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as trace:
-        for _ in range(repeats):
-            step()
-        torch.cuda.synchronize()
-    times: Counter[str] = Counter()
-    for event in trace.events():
-        if event.device_type == torch.autograd.DeviceType.CUDA:
-            name = re.sub(r"\(anonymous namespace\)::|^void ", "", event.name)
-            times[re.split("[<(]", name)[0].split("::")[-1].strip()] += event.device_time
-    if not times:
-        raise RuntimeError("The profiler saw no GPU work. Is another profiler attached?")
-    return {name: total / repeats / 1000 for name, total in times.most_common()}
+    started = time.perf_counter()
+    for step in steps:
+        step()
+    torch.cuda.synchronize()
+    return 1000 * (time.perf_counter() - started) / len(steps)
 
 
-def gpu_cost(step: Callable[[], object]) -> dict[str, Any]:
-    kernels = kernel_times(step)
-    return {
-        "gpu_ms": round(sum(kernels.values()), 4),
-        "kernels_ms": {name: round(ms, 4) for name, ms in kernels.items()},
-    }
+def warm_up(supply: Supply) -> None:
+    for steps in supply(WARM_UP).values():
+        wall_ms(steps)
 
 
-def eager_cost(step: Callable[[], object]) -> dict[str, Any]:
-    """Call this before any profiling: the profiler leaves hooks that slow every later launch."""
-    seconds = []
-    for _ in range(6):
-        torch.cuda.synchronize()
-        started = time.perf_counter()
-        for _ in range(REPEATS):
-            step()
-        torch.cuda.synchronize()
-        seconds.append((time.perf_counter() - started) / REPEATS)
+def race(supply: Supply) -> dict[str, list[float]]:
+    """Each side's milliseconds a step, by round. The sides take turns, also at going first.
+
+    Call this before any profiling: the profiler leaves hooks that slow every later launch.
+    """
+    times: dict[str, list[float]] = defaultdict(list)
+    started = time.perf_counter()
+    for number in range(MOST_ROUNDS):
+        if number >= FEWEST_ROUNDS and time.perf_counter() - started > ENOUGH_SECONDS:
+            break
+        sides = list(supply(STEPS_IN_A_ROUND).items())
+        first = number % len(sides)
+        for name, steps in sides[first:] + sides[:first]:
+            times[name].append(wall_ms(steps))
+    return dict(times)
+
+
+def peak_mib(step: Step) -> float:
+    """The most that a step holds at once, beyond what was allocated before it."""
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     step()
+    return round((torch.cuda.max_memory_allocated() - before) / 2**20, 4)
+
+
+def gpu_events(steps: Sequence[Step]) -> list[tuple[str, float]]:
+    """The name and microseconds of every kernel, fill and copy."""
+    torch.cuda.synchronize()
+    with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as trace:
+        for step in steps:
+            step()
+        torch.cuda.synchronize()
+    on_gpu = (e for e in trace.events() if e.device_type == torch.autograd.DeviceType.CUDA)
+    return [(event.name, event.device_time) for event in on_gpu]
+
+
+def gpu_cost(steps: Sequence[Step]) -> dict[str, Any]:
+    """GPU time and launches for one step, in all and by kernel, longest first."""
+    times: Counter[str] = Counter()
+    launches: Counter[str] = Counter()
+    for full_name, microseconds in gpu_events(steps):
+        name = re.sub(r"\(anonymous namespace\)::|^void ", "", full_name)
+        name = re.split("[<(]", name)[0].split("::")[-1].strip()
+        times[name] += microseconds / 1000 / len(steps)
+        launches[name] += 1
+    if not times:
+        raise RuntimeError("The profiler saw no GPU work. Is another profiler attached?")
     return {
-        "eager_ms": round(1000 * statistics.median(seconds[1:]), 4),
-        "peak_mib": round((torch.cuda.max_memory_allocated() - before) / 2**20, 2),
+        "gpu_ms": round(times.total(), 4),
+        "launches": round(launches.total() / len(steps)),
+        "kernels_ms": {name: round(ms, 4) for name, ms in times.most_common()},
+        "kernel_launches": {n: round(launches[n] / len(steps), 1) for n, _ in times.most_common()},
     }
 
 
-def environment() -> dict[str, str]:
-    versions = {"Python": platform.python_version(), "torch": str(torch.__version__)}
-    for package in ("torchvision", "triton", "DCNv4"):
-        try:
-            versions[package] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            continue
-    if not torch.cuda.is_available():
-        return {"GPU": "none", **versions}
-    libraries = {"CUDA": str(torch.version.cuda), "cuDNN": str(torch.backends.cudnn.version())}
-    return {"GPU": torch.cuda.get_device_name(), **versions, **libraries}
+@contextmanager
+def compilations() -> Iterator[list[str]]:
+    """The kernels that Triton had to compile, or to fetch from its cache on disk, meanwhile."""
+    from triton import knobs
 
-
-def store(path: Path, results: dict[str, Any]) -> None:
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(json.dumps(results, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
-    print(f"Wrote {path.parent.name}/{path.name}")
+    names: list[str] = []
+    before = knobs.compilation.listener
+    knobs.compilation.listener = lambda *, src, **_: names.append(src.name)
+    try:
+        yield names
+    finally:
+        knobs.compilation.listener = before

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 import inbounds
-from benchmarks.measure import environment, store
+from benchmarks.records import environment, store
 from benchmarks.training.networks import NETWORKS, Training, random_images
 from benchmarks.training.timing import timing
 

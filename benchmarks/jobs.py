@@ -5,6 +5,7 @@ import os
 import random
 import time
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -37,6 +38,7 @@ class Problem:
         self.grad = randn(*self.setup.output_shape).to(case.dtype)
         self.ours = training_step(self.setup.ours, self.inputs, self.grad)
 
+    @cached_property
     def peers(self) -> dict[str, Function]:
         try:
             return self.setup.peers()
@@ -45,12 +47,12 @@ class Problem:
 
     def sides(self) -> dict[str, Step]:
         inputs = self.setup.peer_inputs or self.inputs
-        steps = {name: training_step(f, inputs, self.grad) for name, f in self.peers().items()}
+        steps = {name: training_step(f, inputs, self.grad) for name, f in self.peers.items()}
         return steps | {OURS: self.ours}
 
     def check(self) -> None:
         """The first call must agree with the truth, and the next two must repeat its bits."""
-        truth = self.setup.truth or next(iter(self.peers().values()))
+        truth = self.setup.truth or next(iter(self.peers.values()))
         exact = training_step(truth, [tensor.float() for tensor in self.inputs], self.grad.float())
         first = self.ours()
         verify(first, exact(), TOLERANCE[self.case.dtype])

@@ -138,6 +138,37 @@ def test_the_verdict_is_against_the_fastest_peer_by_its_median(target, peak, com
     assert ("MISSED" in rows.timed_line(row)) == bool(missed)
 
 
+def test_the_published_results_are_of_these_cases_and_targets():
+    published = json.loads(command.PUBLISHED.read_text(encoding="utf-8"))
+    found = [(r["operator"], r["case"], r["shapes"], r["target"]) for r in published["rows"]]
+    assert found == [(case.operator, case.name, case.shapes, case.target) for case in CASES]
+
+
+@pytest.mark.parametrize("slower", [False, True])
+def test_the_page_shows_losses_and_misses_as_it_does_wins(cpu, monkeypatch, slower):
+    from tools.site import speed, tables
+
+    def row(case):
+        ours = {"rounds_ms": [4 if slower else 0.01] * 3, "peak_mib": 30 if slower else 5}
+        sides = {"peer": {"rounds_ms": [1, 1, 1], "peak_mib": 10}, jobs.OURS: ours}
+        found = rows.timed_row(case, sides, ["kernel"] * slower if case.sizes else None)
+        for side in ("ours", "peer"):
+            found[side] |= measure.gpu_cost([lambda: True])
+        return found
+
+    first_calls = [rows.first_call_row(CASES[0], 9 if slower else 7)]
+    results = {"rows": [row(case) for case in CASES], "first_calls": first_calls}
+    monkeypatch.setattr(speed, "load", lambda name: results)
+    for page in (tables.written("speed-table", "dcnv4"), tables.written("speed-first-calls")):
+        assert ("**missed**" in page, "met" in page) == (slower, not slower)
+    misses = tables.written("speed-misses")
+    for words in ("| 0.25× |", "memory | 3× |", "no compilation | 1 |", "| 9 s |"):
+        assert (words in misses) == slower
+    # The crowded grid has a target, but no original to be faster than.
+    assert "3 of 3 cases, at" in tables.written("speed-headline").splitlines()[-1]
+    assert tables.written("speed-gpu-losses") == "There is no such case."
+
+
 def faulty(fault):
     setup = setups.points((1, 1, 4, 4), (2, 2))
 

@@ -23,13 +23,43 @@ def growth(row: Row, key: str) -> float:
     return round(row["ten_times"][key] / row["once"][key], 1)
 
 
-def both(row: Row, key: str) -> str:
-    figures = (float(f"{row[side][key]:.3g}") for side in ("peer", "ours"))
+def both(row: Row, key: str, decimals: int = 3) -> str:
+    figures = (float(f"{round(row[side][key], decimals):.3g}") for side in ("peer", "ours"))
     return " / ".join(f"{figure:g}" if figure else "<0.01" for figure in figures)
+
+
+def name(row: Row) -> str:
+    return f"{row['operator']}, {row['case']}"
+
+
+def with_spread(row: Row) -> str:
+    low, high = row["spread"]
+    slower = "<br>**slower**" if speed_up(row) < 1 else ""
+    return f"{speed_up(row):.2f}×<br><small>{low:.2f} to {high:.2f}</small>{slower}"
+
+
+def verdict(row: Row) -> str:
+    """The target for time, and every target that was missed."""
+    target = f"{round(row['target'], 2):g}×" if row["target"] else "memory"
+    words = ["**missed**:", *row["missed"]] if row["missed"] else ["met"]
+    return f"{target}<br><small>{'<br>'.join(words)}</small>"
+
+
+def shortfall(row: Row, what: str) -> list[str]:
+    """The target, and what was measured."""
+    if what == "time":
+        return [f"a speed-up of {round(row['target'], 2):g}×", f"{speed_up(row):.3g}×"]
+    if what == "memory":
+        return ["at most 2× the memory", f"{1 / speed_up(row, 'peak_mib'):.3g}×"]
+    return ["no compilation", str(sum(row["compilations"].values()))]
 
 
 def rows_of(operator: str) -> list[Row]:
     return [row for row in load("results")["rows"] if row["operator"] == operator]
+
+
+def against_originals(operator: str) -> list[Row]:
+    return [row for row in rows_of(operator) if not row["against_itself"]]
 
 
 @directive
@@ -41,52 +71,86 @@ def speed_environment() -> str:
 def speed_headline() -> str:
     rows = []
     for operator, title in OPERATORS.items():
-        speed_ups = [speed_up(row) for row in rows_of(operator)]
+        speed_ups = [speed_up(row) for row in against_originals(operator)]
         wins = [value for value in speed_ups if value >= 1]
         losses = [value for value in speed_ups if value < 1]
         counts = [
             f"{len(part)} of {len(speed_ups)} cases, at {span(part)}×" if part else "no case"
             for part in (wins, losses)
         ]
-        rows.append([title, *counts])
-    return table(["Operator", "Faster in", "Slower in"], rows)
+        met = [not row["missed"] for row in rows_of(operator)]
+        rows.append([title, *counts, f"{sum(met)} of {len(met)} cases"])
+    return table(["Operator", "Faster in", "Slower in", "On target in"], rows)
 
 
 @directive
 def speed_ups(operator: str) -> str:
-    rows = [[row["case"], row["shapes"], marked(row)] for row in rows_of(operator)]
+    rows = [[row["case"], row["shapes"], marked(row)] for row in against_originals(operator)]
     return table(["Case", "Shapes", "Speed-up"], rows)
 
 
 @directive
 def speed_table(operator: str) -> str:
     rows = [
-        [f"{row['case']}<br><small>{row['shapes']}; against {row['peer']['name']}</small>"]
-        + [marked(row)]
-        + [both(row, key) for key in ("eager_ms", "gpu_ms", "peak_mib")]
+        [
+            f"{row['case']}<br><small>{row['shapes']}; against {row['peer']['name']}</small>",
+            with_spread(row),
+            verdict(row),
+            both(row, "eager_ms"),
+            both(row, "gpu_ms"),
+            f"{row['peer']['launches']} / {row['ours']['launches']}",
+            both(row, "peak_mib", decimals=2),
+        ]
         for row in rows_of(operator)
     ]
-    return table(["Case", "Speed-up", "Clock, ms", "GPU, ms", "Peak MiB"], rows, "speed")
+    header = ["Case", "Speed-up", "Target", "Clock, ms", "GPU, ms", "Launches", "Peak MiB"]
+    return table(header, rows, "speed many-columns")
+
+
+@directive
+def speed_misses() -> str:
+    results = load("results")
+    rows = [[name(r), *shortfall(r, what)] for r in results["rows"] for what in r["missed"]]
+    rows += [
+        [f"{r['operator']}, first call", f"at most {r['target']} s", f"{r['seconds']} s"]
+        for r in results["first_calls"]
+        if r["missed"]
+    ]
+    return table(["Case", "Target", "Measured"], rows) if rows else "Every target is met."
 
 
 @directive
 def speed_gpu_losses() -> str:
-    losses = [row for row in load("results")["rows"] if speed_up(row, "gpu_ms") < 1]
+    compared = [row for operator in OPERATORS for row in against_originals(operator)]
+    losses = [row for row in compared if speed_up(row, "gpu_ms") < 1]
+    rows = [[name(row), f"{speed_up(row, 'gpu_ms'):.2f}×"] for row in losses]
+    return table(["Case", "Speed-up in GPU time"], rows) if rows else "There is no such case."
+
+
+@directive
+def speed_first_calls() -> str:
     rows = [
-        [f"{row['operator']}, {row['case']}", f"{speed_up(row, 'gpu_ms'):.2f}×"] for row in losses
+        [name(r), r["seconds"], f"{r['target']} s, {'**missed**' if r['missed'] else 'met'}"]
+        for r in load("results")["first_calls"]
     ]
-    return table(["Case", "Speed-up in GPU time"], rows)
+    return table(["Case", "First call, s", "Target"], rows)
+
+
+@directive
+def speed_compilations() -> str:
+    counted = [row for row in load("results")["rows"] if row["compilations"] is not None]
+    rows = [[name(row), sum(row["compilations"].values())] for row in counted]
+    return table(["Case", "Kernels compiled"], rows)
 
 
 @directive
 def speed_scaling() -> str:
     results = load("scaling")
     rows = [
-        [f"{r['operator']}, {r['case']}", r["first_call_s"]]
-        + [f"{growth(r, key)}×" for key in ("gpu_ms", "peak_mib")]
+        [name(r), *(f"{growth(r, key)}×" for key in ("gpu_ms", "peak_mib"))]
         for r in results["rows"]
     ]
-    header = ["Case", "First call, s", "GPU time at 10×", "Memory at 10×"]
+    header = ["Case", "GPU time at 10×", "Memory at 10×"]
     return f"{table(header, rows)}\n\n{environment(results)}"
 
 

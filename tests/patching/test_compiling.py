@@ -46,8 +46,8 @@ def test_the_users_own_tag_and_ours_both_count():
 
 def test_a_tag_that_is_an_ordinary_attribute_gets_the_suffix_too(monkeypatch):
     monkeypatch.setattr(torch.compiler, "config", SimpleNamespace(cache_key_tag="theirs"))
-    with cache_tag_suffix("+ours"):
-        assert in_a_thread(tag) == "theirs+ours"
+    with cache_tag_suffix(lambda: "ours"):
+        assert in_a_thread(tag).startswith("theirs+inbounds-")
     assert tag() == "theirs"
 
 

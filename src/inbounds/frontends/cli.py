@@ -5,6 +5,8 @@ import sys
 from collections.abc import Sequence
 
 from inbounds import __version__
+from inbounds._base.backend_variable import chosen_by_environment
+from inbounds._base.errors import ArgumentError
 from inbounds.frontends import diagnose, doctor, run, targets
 
 # Each has a NAME, a PURPOSE and an EPILOG, and the functions `add_options` and `execute`.
@@ -27,4 +29,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     words = list(sys.argv[1:] if arguments is None else arguments)
     options = parser.parse_args(targets.with_module_apart(parser, words))
-    return COMMANDS[options.command].execute(subparsers.choices[options.command], options)
+    subparser = subparsers.choices[options.command]
+    try:
+        chosen_by_environment()  # now, and not at the script's first call of an operator
+    except ArgumentError as error:
+        subparser.error(str(error))
+    return COMMANDS[options.command].execute(subparser, options)

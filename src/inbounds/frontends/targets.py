@@ -13,8 +13,10 @@ def add_to(parser: argparse.ArgumentParser) -> None:
 def with_module_apart(parser: argparse.ArgumentParser, words: list[str]) -> list[str]:
     """Read `-mname` as Python does. After the script's name, such a word is the script's own."""
     for i, word in enumerate(words):
-        if word.startswith("-m") and word != "-m" and not parser.parse_args(words[:i]).target:
-            return [*words[:i], "-m", word[2:], *words[i + 1 :]]
+        if word.startswith("-m") and word != "-m":
+            so_far = parser.parse_args(words[:i])
+            if "target" in so_far and not so_far.target:  # not every command takes one
+                return [*words[:i], "-m", word[2:], *words[i + 1 :]]
     return words
 
 

@@ -2,52 +2,61 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, Literal, get_args
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from inbounds._base.backend_variable import BACKENDS, VARIABLE, chosen_by_environment
+from inbounds._base.backend_variable import Backend as Backend
 from inbounds._base.errors import ArgumentError, one_of
 from inbounds._compat.autograd import is_transformed
 from inbounds._compat.compiler import run_while_tracing
 from inbounds._compat.dispatch import only_calls_the_kernel
+from inbounds._compat.environment import quick_getter
+from inbounds.runtime import triton_health
 from inbounds.runtime.exporting import for_onnx
-from inbounds.runtime.triton_health import HAS_TRITON, works_on
 
-Backend = Literal["auto", "triton", "reference"]
-BACKENDS = get_args(Backend)
-VARIABLE = "INBOUNDS_BACKEND"
-
-
-@run_while_tracing
-def chosen_by_environment() -> str:
-    """What "auto" stands for with CUDA tensors."""
-    backend = os.environ.get(VARIABLE) or "auto"
-    one_of(VARIABLE, backend, BACKENDS)
-    return backend
+_variable_is_set = quick_getter(VARIABLE)
 
 
 def uses_triton(backend: str, tensors: Sequence[Any]) -> bool:
     """Forward mode through a registered op silently gives zero, and torch.func refuses one."""
-    data, asked_by = tensors[0], "`backend`"
-    if backend == "auto":
-        backend, asked_by = chosen_by_environment(), f"`{VARIABLE}`"
-        if not data.is_cuda:
-            return False
-        if backend == "auto":
-            return not is_transformed(tensors) and not for_onnx() and works_on(data.get_device())
+    if backend != "auto":
+        one_of("backend", backend, BACKENDS)
+        return backend == "triton" and _insist_on_triton("`backend`", tensors)
 
-    one_of("backend", backend, BACKENDS)
-    if backend == "triton" and not HAS_TRITON:
+    data, chosen = tensors[0], _chosen()
+    if not data.is_cuda or chosen == "reference" or for_onnx():
+        return False
+    if chosen == "triton":
+        return _insist_on_triton(VARIABLE, tensors)
+    return not is_transformed(tensors) and triton_health.works_on(data.get_device())
+
+
+@run_while_tracing
+def _chosen() -> str:
+    return chosen_by_environment() if _variable_is_set() else "auto"
+
+
+def _insist_on_triton(asked_by: str, tensors: Sequence[Any]) -> bool:
+    """Nothing is tried out first, so that whatever is wrong with Triton shows in full."""
+    if not triton_health.HAS_TRITON:
         raise ArgumentError(
-            f"{asked_by} is 'triton', but Triton is not installed. Install it, or pass 'auto'."
+            f"{asked_by} is 'triton', but Triton is not installed. Install it, or choose 'auto'."
         )
-    if backend == "triton" and is_transformed(tensors):
+    if is_transformed(tensors):
         raise ArgumentError(
             f"{asked_by} is 'triton', which supports neither forward-mode differentiation nor "
-            "torch.func transforms. Pass 'auto' or 'reference'."
+            "torch.func transforms. Choose 'auto' or 'reference'."
         )
-    return backend == "triton"
+    return True
+
+
+def meaning_of_auto() -> str:
+    """What "auto" has come to in this process, for the keys of caches. It never raises."""
+    fell_back = sorted(gpu for gpu, obstacle in triton_health.tried.copy().items() if obstacle)
+    return f"{os.environ.get(VARIABLE) or 'auto'} {fell_back}"
 
 
 def is_plain_eager(tensors: Sequence[Tensor | None]) -> bool:

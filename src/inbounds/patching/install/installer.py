@@ -1,6 +1,5 @@
 """The rows that are installed now, and what torch.compile must be told when they change."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
@@ -8,6 +7,7 @@ from inbounds._compat.cache_tag import cache_tag_suffix
 from inbounds._compat.compiler import forget_compiled
 from inbounds.patching.install import aten, counts, functions, stand_ins
 from inbounds.patching.rows import AtenRoute, FunctionRoute, ModuleRoute, Route
+from inbounds.runtime.backends import meaning_of_auto
 
 
 class Installer:
@@ -63,11 +63,10 @@ class Installer:
 
     def _tell_the_compiler(self) -> None:
         # The disk cache knows a function such as F.grid_sample by name, and would hand back a
-        # graph that was traced with other routes on. The tag goes into file names: keep it short.
+        # graph that was traced with other routes on, or with another backend.
         self._tag.close()
         if targets := sorted(route.target for route in self._installed):
-            digest = hashlib.sha256(" ".join(targets).encode()).hexdigest()[:12]
-            self._tag.enter_context(cache_tag_suffix(f"+inbounds-{digest}"))
+            self._tag.enter_context(cache_tag_suffix(lambda: f"{targets} {meaning_of_auto()}"))
         forget_compiled()
 
 

@@ -36,8 +36,10 @@ def is_transformed(tensors: Sequence[Tensor | None]) -> bool:
 
 def will_execute(node: Any) -> bool:
     """Whether the present backward pass reaches this node. Where we cannot tell, yes."""
+    if _will_execute is None or torch.compiler.is_compiling():  # compiled autograd cannot ask
+        return True
     try:
-        return _will_execute is None or _will_execute(node)
+        return _will_execute(node)
     except RuntimeError:  # how PyTorch answers for a leaf that autograd.grad was asked about
         return True
 

@@ -21,6 +21,9 @@ without_top_function_mode = private("torch.overrides:_pop_mode_temporarily")
 
 HAS_DISPATCH_MODES = _DispatchMode is not None
 _CAN_TELL = None not in (_count_modes, _has_storage, _is_zero, _is_functional)
+_CAN_SET_ASIDE = all(
+    (_count_function_modes, _function_mode_at, _DefaultDevice, without_top_function_mode)
+)
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
@@ -52,8 +55,7 @@ def only_calls_the_kernel(tensors: Sequence[Tensor | None]) -> bool:
 
 def has_only_a_default_device() -> bool:
     """Whether `without_top_function_mode` would set aside a default device and leave no mode."""
-    needed = (_count_function_modes, _function_mode_at, _DefaultDevice, without_top_function_mode)
-    if None in needed or _count_function_modes() != 1:
+    if torch.compiler.is_compiling() or not _CAN_SET_ASIDE or _count_function_modes() != 1:
         return False
     return type(_function_mode_at(0)) is _DefaultDevice
 

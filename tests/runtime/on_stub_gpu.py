@@ -4,19 +4,23 @@ It checks that a plan tells the driver exactly what the Python did. It prints th
 and how many more compilations other batch and image sizes took.
 """
 
+import ctypes
 import sys
 from unittest import mock
 
+import pytest
 import torch
+import triton
 from triton.runtime.jit import JITFunction
 
 import inbounds
-from inbounds.runtime.plan import Refusal
+from inbounds.runtime import launch
+from inbounds.runtime.plan import Batch, Call, Launch, Refusal
 from inbounds.runtime.plan_cache import PlanCache
 from tests.contract.problems import PROBLEMS
 from tests.runtime.stub_gpu import StubGPU
-from tests.runtime.test_plan_cache import bare_launch, only_plan
-from tests.support import INTERPRETER, METHODS, evaluate, scatter_method
+from tests.runtime.test_plan_cache import bare_launch, only_plan, square
+from tests.support import INTERPRETER, METHODS, evaluate, forget_plans, scatter_method
 
 
 def launches_of(gpu, function, inputs):
@@ -29,12 +33,53 @@ def launches_of(gpu, function, inputs):
     return gpu.launches, [gpu.place_of(result.data_ptr()) for result in results]
 
 
+def assert_same_but_for_workspaces(got, want):
+    """Each of the wanted storages may have moved into another, but only as a whole."""
+    moved = {}
+
+    def same(place, wanted):
+        if not (isinstance(place, tuple) and isinstance(wanted, tuple)):
+            return place == wanted
+        start = (place[0], place[1] - wanted[1])
+        return start[1] % 16 == 0 and moved.setdefault(wanted[0], start) == start
+
+    for made, wanted in zip(got[0], want[0], strict=True):
+        assert made[:-1] == wanted[:-1]
+        assert all(map(same, made.arguments, wanted.arguments)), f"{made}\n{wanted}"
+    assert all(map(same, got[1], want[1]))
+
+
 def check_replay(gpu, function, inputs):
-    first, recorded = (launches_of(gpu, function, inputs) for _ in range(2))
+    for cached in launch.KERNELS.values():
+        cached.compiled.clear()
+    first = launches_of(gpu, function, inputs)
     with mock.patch.object(JITFunction, "run", side_effect=AssertionError("Triton was asked")):
-        played = launches_of(gpu, function, inputs)
-    assert first == recorded == played, f"{first}\n{recorded}\n{played}"
-    assert any(isinstance(value, tuple) for value in played[0][0].arguments)  # addresses were found
+        assert launches_of(gpu, function, inputs) == first  # while a plan is recorded
+        with mock.patch.object(Launch, "play", side_effect=AssertionError("not in a batch")):
+            assert_same_but_for_workspaces(launches_of(gpu, function, inputs), first)
+
+        forget_plans()
+        with mock.patch("inbounds.runtime.batching.load_player", return_value=None):
+            assert [launches_of(gpu, function, inputs) for _ in range(3)] == [first] * 3
+    assert any(isinstance(value, tuple) for value in first[0][0].arguments)  # addresses were found
+
+
+def check_that_a_batch_zeroes_and_reports_errors():
+    def zeroes_a_part(x):
+        out = x + 1
+        out[1:3].zero_()
+        square(x)
+        return out
+
+    cache, x = PlanCache(zeroes_a_part, ["x"]), torch.ones(4)
+    assert [cache(x).tolist() for _ in range(3)] == [[2, 0, 0, 2]] * 3
+    assert [type(step) for step, _ in only_plan(cache).steps] == [Call, Batch]
+
+    status = ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "launch_status")
+    status.value = 700
+    with pytest.raises(RuntimeError, match="CUDA error: the stub driver"):
+        cache(x)
+    status.value = 0
 
 
 def check_that_a_bare_launch_is_refused(gpu):
@@ -65,6 +110,8 @@ def at_size(batch, height, width, dtype):
 
 def main(capability, dtype):
     gpu = StubGPU(capability)
+    # As tracing tools do. Triton then writes each kernel's constants as JSON.
+    triton.knobs.runtime.jit_post_compile_hook = lambda **_: None
     for method in METHODS:
         for problem in PROBLEMS:
             with scatter_method(method):
@@ -72,11 +119,14 @@ def main(capability, dtype):
     assert all(kernel.asm["cubin"] for kernel in gpu.kernels.values())
     print("compiled:", *sorted({kernel.name for kernel in gpu.kernels.values()}))
     check_that_a_bare_launch_is_refused(gpu)
+    check_that_a_batch_zeroes_and_reports_errors()
 
-    at_size(3, 35, 37, dtype)
-    before = len(gpu.kernels)
-    for size in ((1, 48, 32), (16, 64, 65), (2, 1, 1100)):
-        at_size(*size, dtype)
+    # An image at a time, so that at odd sizes a chunk of the batch starts at an odd address.
+    with mock.patch("inbounds.ops.deform_conv2d.kernels.SMALL_WORKSPACE", 0):
+        at_size(3, 32, 48, dtype)
+        before = len(gpu.kernels)
+        for size in ((1, 35, 37), (3, 35, 37), (16, 64, 65), (2, 1, 1100), (2, 257, 259)):
+            at_size(*size, dtype)
     print("recompiled:", len(gpu.kernels) - before)
 
 

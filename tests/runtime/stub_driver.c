@@ -1,13 +1,19 @@
 /* A libcuda that runs nothing. It tells Python of each launch, so that Triton's real compiler and
    launcher can be tested with no GPU. */
 #include <stdint.h>
+#include <string.h>
 
 void (*on_launch)(const void *config, uintptr_t function, void **parameters);
 static uintptr_t handles;
+int launch_status;
 
 int cuLaunchKernelEx(const void *config, uintptr_t function, void **parameters) {
     on_launch(config, function, parameters);
-    return 0;
+    return launch_status;
+}
+
+int cuMemsetD8Async(void *address, unsigned char value, size_t bytes) {
+    return memset(address, value, bytes), 0;
 }
 
 int cuModuleLoadData(uintptr_t *module) { return *module = ++handles, 0; }

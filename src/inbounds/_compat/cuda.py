@@ -1,9 +1,25 @@
-"""Two calls that an operator makes so often that their public forms' few microseconds show."""
+"""CUDA below PyTorch's public calls, whose few microseconds would show in every operator."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from inbounds._compat.probe import private
+
+
+class DriverKernel(NamedTuple):
+    """What the CUDA driver must be told to launch a compiled kernel."""
+
+    compiled: Any  # holding it keeps its code loaded on the GPU
+    function: int
+    threads: int
+    shared_bytes: int
+    passed: tuple[int, ...]  # the positions of the arguments that were not compiled in
+    null_parameters: int  # how many follow those
+    device: int
+    current_stream: Callable[[], int]
 
 
 def _empty_on_current_gpu(

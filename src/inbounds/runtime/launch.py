@@ -1,16 +1,78 @@
 """How Triton kernels are declared and launched. Only kernel modules import this."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds._compat.triton import relauncher
+from inbounds._compat import triton as compat
+from inbounds._compat.cuda import DriverKernel
 from inbounds.runtime.recorder import current
+
+
+class Compiled(NamedTuple):
+    """The ways to launch one compiled form of a kernel without asking Triton."""
+
+    relaunch: Callable[..., None]
+    for_driver: DriverKernel | None
+    kernel: Any  # holding it keeps its code loaded on the GPU
+
+
+class Kernel:
+    """A Triton kernel, and the forms of it that have been compiled."""
+
+    def __init__(self, function: Callable[..., None], any_alignment: tuple[str, ...]) -> None:
+        parameters = inspect.signature(function).parameters.values()
+        sizes = [p.name for p in parameters if p.annotation is tl.int32 or p.annotation is tl.int64]
+        self.names = [p.name for p in parameters]
+        self.constants = [p.name for p in parameters if p.annotation is tl.constexpr]
+        self.pointers = [name for name in self.names if name not in sizes + self.constants]
+        self.jit = triton.jit(
+            function, do_not_specialize=sizes, do_not_specialize_on_alignment=any_alignment
+        )
+        self.compiled: dict[tuple[Any, ...], Compiled] = {}
+
+    def form_of(self, num_warps: int, arguments: dict[str, Any]) -> tuple[Any, ...]:
+        """All that decides which compiled form a launch needs."""
+        form = [num_warps, *[arguments.get(name) for name in self.constants]]
+        for name in self.pointers:
+            value = arguments.get(name)
+            is_tensor = isinstance(value, Tensor)
+            form.append(
+                (value.dtype, value.device, not value.data_ptr() % 16) if is_tensor else value
+            )
+        return tuple(form)
+
+    def launch(self, programs: int, num_warps: int, arguments: dict[str, Any]) -> Compiled | None:
+        """Returns the form that it launched, if we know how to launch that again."""
+        form = self.form_of(num_warps, arguments)
+        compiled = self.compiled.get(form)
+        if compiled is not None:
+            compiled.relaunch(programs, *[arguments[name] for name in self.names])
+            return compiled
+
+        result = self.ask_triton(programs, num_warps, **arguments)
+        relaunch = compat.relauncher(result)
+        if relaunch is None or len(arguments) < len(self.names):  # some have defaults
+            return None
+        self.compiled[form] = Compiled(relaunch, compat.for_driver(result), result)
+        return self.compiled[form]
+
+    def ask_triton(self, programs: int, num_warps: int, /, **arguments: Any) -> Any:
+        return self.jit[(programs,)](num_warps=num_warps, enable_fp_fusion=False, **arguments)
+
+
+KERNELS: dict[tuple[Any, ...], Kernel] = {}
+
+
+def _kernel_for(function: Callable[..., None], any_alignment: tuple[str, ...]) -> Kernel:
+    key = (function, any_alignment)
+    return KERNELS.get(key) or KERNELS.setdefault(key, Kernel(function, any_alignment))
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -18,51 +80,63 @@ def kernel(function: Callable[..., None]) -> Any:
 
     Triton would otherwise compile again whenever a size became 1 or a multiple of 16.
     """
-    parameters = inspect.signature(function).parameters.values()
-    sizes = [p.name for p in parameters if p.annotation is tl.int32 or p.annotation is tl.int64]
-    return triton.jit(function, do_not_specialize=sizes)
+    return _kernel_for(function, ()).jit
 
 
-def launch(function: Any, programs: int, /, *, num_warps: int = 4, **arguments: Any) -> None:
+def launch(
+    function: Any,
+    programs: int,
+    /,
+    *,
+    num_warps: int = 4,
+    any_alignment: tuple[str, ...] = (),
+    **arguments: Any,
+) -> None:
     """Start `programs` instances of a kernel, on the current stream of the current device.
 
     The launch grid is one-dimensional because CUDA caps the other two at 65,535. Multiplies and
     adds are fused only where a kernel says `tl.fma`, so that forward, backward and the reference
     round a coordinate alike and agree on its cell.
 
+    Triton compiles again when an address stops being a multiple of 16 bytes, as a slice's does at
+    odd sizes. `any_alignment` names the pointers that gain nothing from that.
+
     Example:
         >>> launch(copy_kernel, cdiv(count, 256), x_ptr=x, out_ptr=out, count=count, BLOCK_SIZE=256)
     """
     if not programs:
         return
-    start = function[(programs,)]
-    keywords = {"num_warps": num_warps, "enable_fp_fusion": False, **arguments}
-    recorder = current.recorder
+    chosen, recorder = _kernel_for(function.fn, any_alignment), current.recorder
     if recorder is None:
-        start(**keywords)
+        chosen.launch(programs, num_warps, arguments)
         return
 
     with recorder.paused():
-        compiled = start(**keywords)
-        relaunch = relauncher(compiled, programs)
-        if relaunch is None or len(arguments) < len(function.arg_names):  # some have defaults
-            recorder.add_call(start, (), keywords)
+        compiled = chosen.launch(programs, num_warps, arguments)
+        if compiled is None:
+            recorder.add_call(chosen.ask_triton, (programs, num_warps), arguments)
         else:
-            in_order = [arguments[name] for name in function.arg_names]
-            recorder.add_launch(compiled, programs, in_order, relaunch)
+            in_order = [arguments[name] for name in chosen.names]
+            recorder.add_launch(programs, in_order, compiled.relaunch, compiled.for_driver)
+
+
+class Callback(str):
+    """A Triton function as a kernel's compile-time argument, which calls `ARGUMENT.function(...)`.
+
+    It is text, because Triton writes such arguments as JSON for the hooks that tracing tools set.
+    """
+
+    function: Any
+
+
+@functools.cache
+def callback(function: Any) -> Callback:
+    argument = Callback(f"{function.fn.__name__}_{compat.source_digest(function)[:16]}")
+    argument.function = function
+    return argument
 
 
 def is_aligned(tensor: Tensor) -> bool:
     """Whether its address is a multiple of 16 bytes: all that a plan knows about an address."""
     with current.recorder.paused() if current.recorder else nullcontext():
         return tensor.data_ptr() % 16 == 0
-
-
-def launch_nothing() -> None:
-    """Take a kernel through all of Triton, from its source to the GPU, to see that this works."""
-    _nothing[(1,)]()
-
-
-@triton.jit
-def _nothing() -> None:
-    pass

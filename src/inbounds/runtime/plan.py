@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from inbounds._compat.cuda import empty_on_current_gpu
+from inbounds._compat.cuda import DriverKernel, empty_on_current_gpu
+from inbounds.runtime.player import Player
 
 Slots = list[Any]
 
@@ -50,12 +51,31 @@ class Allocate:
     dtype: torch.dtype
     on_gpu: bool
 
+    @property
+    def nbytes(self) -> int:
+        last = sum(
+            (length - 1) * step for length, step in zip(self.shape, self.stride, strict=True)
+        )
+        return 0 if 0 in self.shape else (last + 1) * self.dtype.itemsize
+
     def play(self, slots: Slots) -> None:
         if self.on_gpu:
             tensor = empty_on_current_gpu(self.shape, self.stride, self.dtype)
         else:
             tensor = torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device="cpu")
         slots.append(tensor)
+
+
+@dataclass(frozen=True, slots=True)
+class Zero:
+    """Zeroes a part of a slot that has no gaps."""
+
+    view: View
+    offset: int  # in bytes
+    nbytes: int
+
+    def play(self, slots: Slots) -> None:
+        self.view.of(slots).zero_()
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,20 +101,43 @@ class Call:
 class Launch:
     """Launches a compiled kernel on the current stream."""
 
-    kernel: Any  # holding it keeps its code loaded on the GPU
     programs: int
     arguments: list[Any]
     pointers: tuple[Pointer, ...]
     relaunch: Callable[..., None]
+    for_driver: DriverKernel | None
 
     def play(self, slots: Slots) -> None:
         arguments = self.arguments.copy()
         for position, slot, offset in self.pointers:
             arguments[position] = slots[slot].data_ptr() + offset
-        self.relaunch(*arguments)
+        self.relaunch(self.programs, *arguments)
 
 
-Step = Allocate | Call | Launch
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Adds a slot for each allocation, and then plays a script of launches. See `batching`."""
+
+    allocations: tuple[Allocate | None, ...]
+    slots: tuple[int, ...]  # those whose addresses the script needs
+    pack: Callable[..., bytes]
+    script: bytes
+    player: Player
+    current_stream: Callable[[], int]
+    kernels: tuple[Any, ...]  # holding them keeps their code loaded on the GPU
+
+    def play(self, slots: Slots) -> None:
+        for allocation in self.allocations:
+            if allocation is None:
+                slots.append(None)
+            else:
+                allocation.play(slots)
+        addresses = self.pack(*[slots[slot].data_ptr() for slot in self.slots])
+        if error := self.player(self.script, addresses, self.current_stream()):
+            raise RuntimeError(f"CUDA error: {error.decode()}")
+
+
+Step = Allocate | Zero | Call | Launch | Batch
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,9 +12,11 @@ import torch
 from torch import Tensor
 
 from inbounds._base.errors import ArgumentError
+from inbounds._base.strides import extent
 from inbounds._compat.cuda import current_device
 from inbounds._compat.dispatch import autocast_off
 from inbounds.runtime import checks
+from inbounds.runtime.batching import in_batches
 from inbounds.runtime.plan import Plan, Refusal
 from inbounds.runtime.recorder import record
 
@@ -28,6 +30,8 @@ Key = tuple[Any, ...]
 class Entry:
     plan: Plan | Refusal
     last_used: int
+    gpu: int | None  # the one that its tensors are on
+    extents: list[tuple[int, int, int]]  # each tensor's position, extent and element size
 
 
 class PlanCache:
@@ -51,26 +55,43 @@ class PlanCache:
             self._last_seen.clear()
 
     def __call__(self, *arguments: Any) -> Any:
+        # Every call of an operator passes here, so this is one function with one loop.
         tensors, constants = arguments[: self.tensors], arguments[self.tensors :]
+        described: list[Any] = [tuple(c) if type(c) is list else c for c in constants]
+        for t in tensors:
+            # Alignment decides which compiled kernel a launch gets, and whether a tensor is copied.
+            described += (
+                (None,)
+                if t is None
+                else (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16)
+            )
+        key = tuple(described)
+
+        entry = self.entries.get(key)
+        if entry is None or type(entry.plan) is not Plan:
+            return self._check_and_call(key, tensors, constants)
+        if entry.gpu is not None and entry.gpu != current_device():
+            return self._check_and_call(key, tensors, constants)
+        for index, elements, itemsize in entry.extents:
+            t = tensors[index]
+            if t.untyped_storage().nbytes() < (t.storage_offset() + elements) * itemsize:
+                checks.within_storage(self.tensor_names, tensors)
+        entry.last_used = next(self._clock)
+        with autocast_off():
+            return entry.plan.play(tensors)
+
+    def _check_and_call(self, key: Key, tensors: Sequence[Any], constants: Sequence[Any]) -> Any:
         checks.within_storage(self.tensor_names, tensors)
         data = tensors[0]
         with autocast_off():
             if data.is_cuda and data.get_device() == current_device():
-                return self._call(tensors, constants)
+                return self._call(key, tensors, constants)
             # A stray tensor is a likelier mistake than the lack of a GPU, so name it first.
             checks.same_device(**dict(zip(self.tensor_names, tensors, strict=True)))
             with _device_of(data):
-                return self._call(tensors, constants)
+                return self._call(key, tensors, constants)
 
-    def _call(self, tensors: Sequence[Tensor | None], constants: Sequence[Any]) -> Any:
-        # Alignment decides which compiled kernel a launch gets, and whether a tensor is copied.
-        key = (
-            *[
-                None if t is None else (t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % 16)
-                for t in tensors
-            ],
-            *[tuple(constant) if type(constant) is list else constant for constant in constants],
-        )
+    def _call(self, key: Key, tensors: Sequence[Any], constants: Sequence[Any]) -> Any:
         entry = self.entries.get(key)
         if entry is not None:
             entry.last_used = next(self._clock)
@@ -79,7 +100,7 @@ class PlanCache:
         elif self._deserves_a_plan(key):
             result, plan = record(self.function, tensors, constants)
             if plan is not None:
-                self._keep(key, plan)
+                self._keep(key, plan, tensors)
             return result
         return self.function(*tensors, *constants)
 
@@ -94,12 +115,16 @@ class PlanCache:
             has_room = len(self.entries) < PLANS_KEPT
             return has_room or any(entry.last_used < before for entry in self.entries.values())
 
-    def _keep(self, key: Key, plan: Plan | Refusal) -> None:
+    def _keep(self, key: Key, plan: Plan | Refusal, tensors: Sequence[Any]) -> None:
+        if isinstance(plan, Plan):
+            plan = in_batches(plan, len(tensors))
+        gpu = tensors[0].get_device() if tensors[0].is_cuda else None
+        extents = [(i, extent(t), t.itemsize) for i, t in enumerate(tensors) if t is not None]
         with self._lock:
             if len(self.entries) >= PLANS_KEPT:
                 oldest, _ = min(self.entries.items(), key=lambda item: item[1].last_used)
                 del self.entries[oldest]
-            self.entries[key] = Entry(plan, next(self._clock))
+            self.entries[key] = Entry(plan, next(self._clock), gpu, extents)
             self._last_seen.pop(key, None)
 
 

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from inbounds._compat.cuda import DriverKernel
 from inbounds._compat.dispatch import HAS_DISPATCH_MODES, DispatchMode
 from inbounds.runtime import replayable
-from inbounds.runtime.plan import Allocate, Call, Launch, Plan, Pointer, Refusal, Step, View
+from inbounds.runtime.plan import Allocate, Call, Launch, Plan, Pointer, Refusal, Step, View, Zero
 
 # These are common, and much quicker as methods.
 _METHODS: dict[Any, Callable[..., Tensor]] = {
@@ -92,6 +93,10 @@ class Recorder:
             self._steps.append(Allocate(shape, stride, result.dtype, result.is_cuda))
             self._add_slot(result)
             return
+        if operator is torch.ops.aten.zero_.default and _has_no_gaps(result):
+            view = self._refer(result)
+            self._steps.append(Zero(view, view.offset * result.itemsize, result.nbytes))
+            return
         if not replayable.is_replayable_operator(operator) or not replayable.are_tensors(result):
             self.refuse(f"it calls {operator}")
             return
@@ -115,10 +120,10 @@ class Recorder:
 
     def add_launch(
         self,
-        kernel: Any,
         programs: int,
         arguments: Sequence[Any],
         relaunch: Callable[..., None],
+        for_driver: DriverKernel | None,
     ) -> None:
         template = [self._refer(argument) for argument in arguments]
         pointers = tuple(
@@ -126,7 +131,7 @@ class Recorder:
             for position, view in enumerate(template)
             if isinstance(view, View)
         )
-        self._steps.append(Launch(kernel, programs, template, pointers, relaunch))
+        self._steps.append(Launch(programs, template, pointers, relaunch, for_driver))
 
     def finish(self, result: Tensor | Sequence[Tensor]) -> Plan | Refusal:
         results = self._refer(result) if isinstance(result, Tensor) else [*map(self._refer, result)]
@@ -164,6 +169,12 @@ class Recorder:
         if layout == base:
             return View(slot)
         return View(slot, layout.storage_offset - base.storage_offset, layout.shape, layout.stride)
+
+
+def _has_no_gaps(tensor: Tensor) -> bool:
+    """Whether it is contiguous, with its dimensions in some order."""
+    by_stride = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+    return tensor.numel() > 0 and tensor.permute(by_stride).is_contiguous()
 
 
 class _Operators(DispatchMode):

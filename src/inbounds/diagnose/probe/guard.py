@@ -1,10 +1,6 @@
 """Guard pages: make every overrun of a CUDA tensor fault, at once and every time."""
 
 import ctypes
-import os
-import shlex
-import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -12,6 +8,7 @@ from pathlib import Path
 import torch
 
 from inbounds._base import errors
+from inbounds._base.native import BuildFailed, build_library
 from inbounds.diagnose.model.plan import SIDES, Side
 from inbounds.diagnose.probe import gpu
 
@@ -54,21 +51,8 @@ def install(side: Side) -> ctypes.CDLL:
 
 
 def build(folder: Path) -> Path:
-    """Compile the allocator into `folder`, with the C compiler that Triton needs anyway."""
-    compiler = shlex.split(os.environ.get("CC", "")) or [_system_compiler()]
-    library = folder / "guard.so"
-    source = Path(__file__).with_name("guard.c")
-    flags = ["-O1", "-shared", "-fPIC", "-pthread", "-o", str(library), "-ldl"]
+    """Compile the allocator into `folder`."""
     try:
-        subprocess.run([*compiler, str(source), *flags], check=True, capture_output=True, text=True)
-    except (OSError, subprocess.CalledProcessError) as error:
-        detail = getattr(error, "stderr", None) or error
-        raise GuardUnavailable(
-            f"Guard pages need a C compiler, and {compiler[0]!r} did not work. Install gcc or "
-            f"clang, or name one in CC.\n{detail}"
-        ) from None
-    return library
-
-
-def _system_compiler() -> str:
-    return next((name for name in ("cc", "gcc", "clang") if shutil.which(name)), "cc")
+        return build_library(Path(__file__).with_name("guard.c"), folder)
+    except BuildFailed as error:
+        raise GuardUnavailable(f"Guard pages need a C compiler, and {error}") from None

@@ -35,7 +35,7 @@ TRITON_TARGETS = [
 ]
 TARGETS = [CPU, *TRITON_TARGETS, pytest.param(Target("cuda", "reference"), marks=pytest.mark.gpu)]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
-METHODS = ("rounds", "fixed_point", "sorting")
+METHODS = ("rounds", "fixed_point", "sorting", "thin")
 
 # An element may be off by this share of its own size plus the tensor's typical size.
 TOLERANCE = {
@@ -60,15 +60,17 @@ def forget_plans():
 def scatter_method(name):
     """Force one of the scatter's methods, which the shapes would otherwise choose.
 
-    A sparse grid gets tiles for "sorting", however small they are, and sorting for "fixed_point".
+    A sparse grid gets tiles for "sorting", however small they are. Samples with no footprints get
+    sorting for "fixed_point", and bicubic ones get fixed point for "sorting", except in float64.
     """
     limits = {
-        "rounds": (2**31, 0, 1),
-        "fixed_point": (0, 2**31, 2**31),
-        "sorting": (0, 0, 1),
+        "rounds": (2**31, 0, 1, 2**40),
+        "fixed_point": (0, 2**31, 2**31, 2**40),
+        "sorting": (0, 0, 1, 2**40),
+        "thin": (0, 0, 2**31, 0),
         None: (),
     }[name]
-    names = ("FEW_SAMPLES", "FEW_CHANNELS", "SMALLEST_TILE")
+    names = ("FEW_SAMPLES", "SHORT_ROW", "SMALLEST_TILE", "THIN")
     with contextlib.ExitStack() as stack:
         for constant, limit in zip(names, limits, strict=False):
             stack.enter_context(mock.patch(f"inbounds.scatter.methods.{constant}", limit))

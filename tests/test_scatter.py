@@ -2,12 +2,16 @@
 
 import itertools
 import math
+from functools import partial
 
 import pytest
 import torch
+import triton.language as tl
 
 import inbounds
 from inbounds.runtime.dtypes import accumulation_dtype
+from inbounds.scatter.samples import StoredSamples
+from inbounds.scatter.sorted_index import sort_by_cell
 from tests.support import (
     METHODS,
     TRITON_TARGETS,
@@ -51,11 +55,45 @@ def crowd(counts, axes):
 @pytest.mark.parametrize(
     ("size", "mode"), [((5, 5), "bilinear"), ((5, 5), "nearest"), ((3, 5, 3), "bilinear")]
 )
-def test_cells_with_about_a_whole_number_of_segments(target, method, size, mode):
+def test_cells_that_are_just_crowded_and_just_not(target, method, size, mode):
     positions = crowd((127, 128, 257) if method == "sorting" else (5, 33), len(size))
     source = seeded(2, 2, positions.shape[1])
     got = scatter(target, method, size, positions, source.float(), mode)
     assert_close([got], [scatter(target, "float64", size, positions, source, mode)])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_a_crowded_cell_is_summed_exactly_in_any_order_and_at_any_magnitude(target, dtype):
+    limits = torch.finfo(dtype)
+    scales = torch.tensor([limits.tiny * 1e3, 1, limits.max / 1e3], dtype=torch.float64).view(3, 1)
+    positions, source = crowd((150, 130), 2)[:1], (seeded(1, 3, 280) * scales).to(dtype)
+    order = torch.randperm(280)
+    got = scatter(target, "sorting", (5, 5), positions, source)
+    shuffled = scatter(target, "sorting", (5, 5), positions[:, order], source[..., order])
+    assert_same_bits([got], [shuffled])
+    want = scatter(target, "float64", (5, 5), positions, source.double())
+    assert_close([got.flatten(2) / scales], [want.flatten(2) / scales], dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_infinities_and_nans_in_a_crowded_cell_stay_in_their_channel(target, dtype):
+    source = torch.ones(1, 4, 140, dtype=dtype)
+    source[0, :3, 5], source[0, 2, 99] = torch.tensor([math.inf, math.nan, math.inf]), -math.inf
+    got = scatter(target, "sorting", (3, 3), torch.full((1, 140, 2), 0.5), source)
+    want = torch.tensor([math.inf, math.nan, math.nan, 35], dtype=dtype)
+    torch.testing.assert_close(got[0, :, 1, 1], want, equal_nan=True)
+
+
+def test_the_sort_is_stable_whatever_order_the_tickets_went_out_in(target):
+    like = torch.empty(0, device=target.device)
+    samples = StoredSamples.empty(like, (2, 1, 900), (20,), weighted=True)
+    keys = samples.keys.copy_(torch.randint(-1, 25, (2, 1, 900)).clamp(max=19)).view(2, 900).cpu()
+    order, ranges, _ = (tensor.tolist() for tensor in sort_by_cell(samples))
+    for (plane, key), (begin, end) in zip(
+        itertools.product((0, 1), range(20)), ranges, strict=True
+    ):
+        want = (900 * plane + (keys[plane] == key).nonzero().flatten()).tolist()
+        assert (sorted(order[begin:end]) if len(want) >= 128 else order[begin:end]) == want
 
 
 def test_a_crowded_cell_is_summed_alike_wherever_it_lands_in_the_sorted_list(target):
@@ -75,15 +113,14 @@ def test_sorting_splits_a_batch_that_is_too_long_and_refuses_such_an_image(targe
         scatter(target, "sorting", (5, 5), positions, source)
 
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("size", [(129, 257), (257, 257)], ids=["unsigned 16 bits", "32 bits"])
-def test_keys_beyond_a_signed_short(target, method, size):
-    if method == "sorting" and target.device == "cpu":
-        pytest.skip("too slow in the interpreter")
-    positions = torch.tensor([[[256.0, size[0] - 1], [255.5, size[0] - 1.5], [-0.5, -0.25]]])
-    source = seeded(1, 1, 3)
-    got = scatter(target, method, size, positions, source.float())
-    assert_close([got], [scatter(target, "float64", size, positions, source)])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64], ids=str)
+def test_a_thinly_sampled_volume_gets_a_table_in_which_pixels_collide(target, dtype, monkeypatch):
+    monkeypatch.setattr("inbounds.scatter.methods.FEW_SAMPLES", 0)
+    for method in ("fixed_point", "rounds"):
+        monkeypatch.delattr(f"inbounds.scatter.{method}.write_sums")
+    positions, source = torch.randint(-8, 17 * 8, (2, 30, 3)) / 8, seeded(2, 2, 30).half()
+    got = scatter(target, None, (17, 17, 17), positions, source.to(dtype))
+    assert_close([got], [scatter(target, "float64", (17, 17, 17), positions, source.double())])
 
 
 def smooth_rows():
@@ -101,13 +138,62 @@ def test_fixed_point_at_any_magnitude(target, scale):
     assert_close(got.unbind(1), want.unbind(1))
 
 
-def test_fixed_point_ignores_the_order_of_samples(target):
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_fixed_point_ignores_the_order_of_samples(target, mode):
     source, order = seeded(1, 2, 600).float(), torch.randperm(600)
     results = [
-        scatter(target, "fixed_point", (5, 33), smooth_rows()[:, index], source[..., index])
+        scatter(target, "fixed_point", (5, 33), smooth_rows()[:, index], source[..., index], mode)
         for index in (order, order.sort().values)
     ]
     assert_same_bits(results[:1], results[1:])
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic", "nearest"])
+def test_fixed_point_in_a_smooth_warp_that_leaves_the_image(target, mode, padding):
+    """Five channels make two parts, and their sizes differ so that a mixed-up unit would show."""
+    grid = (smooth_rows()[:, 200:400] - torch.tensor([18.125, 2.125])) / torch.tensor([16, 0.5])
+    grad = seeded(1, 5, 1, 200) * 1e6 ** torch.arange(-2, 3).view(5, 1, 1)
+    options = {"mode": mode, "padding_mode": padding, "align_corners": True}
+    inputs = [torch.zeros(1, 5, 3, 33, device=target.device), grid[None].to(target.device)]
+    with scatter_method("fixed_point"):
+        got = evaluate(partial(inbounds.grid_sample, **options, backend="triton"), inputs, grad)
+    exact = [tensor.double() for tensor in inputs]
+    want = evaluate(partial(torch.nn.functional.grid_sample, **options), exact, grad)
+    assert_close(got[1].unbind(1), want[1].unbind(1))
+
+
+@pytest.mark.parametrize("ratio", [1e12, 1e30])
+@pytest.mark.parametrize(
+    ("size", "mode"),
+    [
+        ((3, 129), "bilinear"),
+        ((129, 3), "bicubic"),
+        ((129, 2, 2), "bilinear"),
+        ((3, 129), "nearest"),
+    ],
+)
+def test_small_gradients_survive_large_ones_that_land_far_away(target, size, mode, ratio):
+    along = size[::-1].index(129)
+    positions = torch.randint(64, (1, 400, len(size))) / 64
+    positions[..., along] = torch.arange(400) * 20 / 64
+    source = (seeded(1, 2, 400).abs() + 1).float()
+    source[..., positions[0, :, along] < 33] *= ratio
+    got = scatter(target, "fixed_point", size, positions, source, mode)
+    want = scatter(target, "float64", size, positions, source.double(), mode)
+    assert got.isfinite().all()
+    got, want = (tensor.movedim(2 + size.index(129), 0) for tensor in (got, want))
+    for part in (slice(0, 33), slice(33 + 35, None)):
+        assert (got[part] - want[part]).norm() < 1e-6 * want[part].norm()
+
+
+def test_a_large_gradient_overflows_no_patch_that_it_reaches(target):
+    positions = torch.tensor([[[15.5, 15.5], [16.25, 16.25], [0.0, 32.0]]]).repeat(1, 50, 1)
+    source = torch.tensor([[[1e30, -1e20, 1e-20]]]).repeat(1, 1, 50)
+    for mode in ("bilinear", "bicubic"):
+        got = scatter(target, "fixed_point", (33, 33), positions, source, mode)
+        want = scatter(target, "float64", (33, 33), positions, source.double(), mode)
+        assert_close([got], [want])
 
 
 def test_fixed_point_keeps_its_stated_error_bound_beside_an_outlier(target):
@@ -147,7 +233,7 @@ def check_lattice(target, method, dim, features, points, interpolation="linear",
     assert_close(got, results("reference", torch.float64))
 
 
-@pytest.mark.parametrize("method", METHODS[1:], ids=["sorting", "tiles"])
+@pytest.mark.parametrize("method", METHODS[1:3], ids=["sorting", "tiles"])
 @pytest.mark.parametrize("interpolation", ["linear", "nearest"])
 def test_a_lattice_with_crowded_cells_and_dead_points(target, method, interpolation):
     points = torch.cat([crowd((257, 128, 5), 3)[0], torch.full((140, 3), -5.0)])
@@ -163,6 +249,14 @@ def test_cells_that_cross_into_other_tiles_in_every_direction(
     monkeypatch.setattr("inbounds.ops.sparse_grid.kernels.LARGEST_TILE", largest)
     cells = torch.cartesian_prod(*[torch.arange(max(dim - 3, 0), min(dim + 1, 2 * dim - 1))] * 3)
     check_lattice(target, "sorting", dim, features, cells + torch.randint(64, cells.shape) / 64)
+
+
+def test_a_cell_of_many_segments_is_merged_in_a_tree(target, monkeypatch):
+    if target.device == "cpu":  # a small tree, which the interpreter can get through
+        monkeypatch.setattr("inbounds.scatter.segments.BRANCHES", tl.constexpr(2))
+        monkeypatch.setattr("inbounds.scatter.tiles.STRIDE", tl.constexpr(8))
+    counts = (16 * 19 + 3, 40) if target.device == "cpu" else (16 * 9000 + 3, 4200, 40)
+    check_lattice(target, "sorting", 4, 2, crowd(counts, 3)[0])
 
 
 def test_tiles_round_a_half_tables_gradient_once(target):
@@ -193,7 +287,7 @@ def test_fixed_point_gives_the_same_bits_in_chunks_of_any_size(target, monkeypat
     source = (seeded(5, 2, 40) * 1e3 ** torch.arange(5).view(5, 1, 1)).float()
     whole = scatter(target, "fixed_point", (5, 5), positions, source)
     for images in (0, 2):
-        monkeypatch.setattr("inbounds.scatter.fixed_point.CACHE", images * 8 * 2 * 7 * 7)
+        monkeypatch.setattr("inbounds.scatter.fixed_point.CACHE", images * 8 * 2 * 5 * 5)
         assert_same_bits([scatter(target, "fixed_point", (5, 5), positions, source)], [whole])
 
 

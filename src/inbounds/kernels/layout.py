@@ -48,6 +48,7 @@ def copy(source: Tensor, out: Tensor) -> None:
     launch(
         copy_kernel,
         batch * cdiv(length, block_size) * cdiv(channels, block_channels),
+        any_alignment=("source_ptr",) * is_planar(source) + ("out_ptr",) * is_planar(out),
         source_ptr=source,
         out_ptr=out,
         length=length,

@@ -1,14 +1,14 @@
 """Scatter-add for few channels: 64-bit integer atomics, whose order does not matter.
 
-Each channel of each plane gets its own power-of-two unit, the finest at which no sum can overflow.
-Addends are truncated to that unit, and from there the sum is exact. With n samples on the plane and
-m the largest magnitude among their gradients, the unit is at most n * m * 2^-58.
-
-Addends are multiples of four, so no addition touches a sum's two lowest bits. Those record that the
+Addends are truncated to their pixel's unit (see `units`), and from there the sum is exact. They are
+stored as multiples of four, so no addition touches a sum's two lowest bits. Those record that the
 pixel received +inf (bit 0), -inf (bit 1) or NaN (both), as a float sum would.
 
-Images go through in chunks whose sums fit in the cache, where the atomics are performed.
+A *part* is up to four channels of one image. Parts go through in chunks whose sums fit in the
+cache, where the atomics are performed.
 """
+
+from typing import NamedTuple
 
 import torch
 import triton
@@ -16,114 +16,123 @@ import triton.language as tl
 from torch import Tensor
 
 from inbounds.kernels.indexing import cdiv, divmod32
-from inbounds.kernels.layout import element_offset, is_planar
-from inbounds.runtime.launch import kernel, launch
+from inbounds.runtime.launch import callback, kernel, launch
 from inbounds.scatter.lanes import from_lane, lane_of
-from inbounds.scatter.records import NO_KEY, PlaneSize, corner_share, padded_index
+from inbounds.scatter.records import PlaneSize
 from inbounds.scatter.samples import Samples
+from inbounds.scatter.units import choose_scales, count_patches, inverse, patch_of
 
 INFINITY = tl.constexpr(float("inf"))
+OUTSIDE = tl.constexpr(-1)
 CACHE = 26 << 20  # bytes of sums that stay in an L2 cache
-MEASURE_BLOCK = 1024
+SMALLEST_CHUNK = 1 << 20
+PART_CHANNELS = 4
 ADD_BLOCK = 256
-FINISH_BLOCK = 128
+FINISH_BLOCK = 256
 
-# The states of a block of samples. Between these two: it is finite, and spread over several cells.
+# The states of a block of points. Between these two: it is finite, and spread over several cells.
 ONE_CELL_PER_WARP = tl.constexpr(0)
 NOT_FINITE = tl.constexpr(2)
 
 
-def write_sums(out: Tensor, samples: Samples, source: Tensor) -> None:
-    batch, groups, count = samples.shape
-    _, pixels, channels = out.shape
-    _, height, width = samples.volume
+class Lines(NamedTuple):
+    """Each thread's pixels: one tap along x, on each line that its point touches."""
 
-    # For each channel of each image, the bits of the largest mean magnitude in a block.
-    largest = out.new_zeros((batch, channels), dtype=torch.int32)
-    addends = {
-        **samples.read_arguments(),
-        **samples.plane_constants(channels),
-        "source_ptr": source,
-        "largest_ptr": largest,
-        "count": count,
-        "SOURCE_PLANAR": is_planar(source),
+    x: tl.tensor  # or OUTSIDE
+    starts: tl.tuple  # each line's first pixel, or OUTSIDE
+    patches: tl.tuple
+    weights: tl.tuple
+
+
+def write_sums(out: Tensor, samples: Samples, source: Tensor, peaks: Tensor) -> None:
+    """`out` must be in planar layout, and `samples` must have footprints."""
+    batch, pixels, channels = out.shape
+    footprints, count = samples.footprints, source.shape[1]
+    assert footprints is not None
+    depth, height, width = samples.volume
+    # At an edge, bicubic taps can fall on one pixel. Their weights' magnitudes add up to under 2.
+    scales = choose_scales(peaks, samples, most_addends=count * (2 if footprints.taps > 2 else 1))
+
+    parts_per_image = cdiv(channels, PART_CHANNELS)
+    part_channels, parts = cdiv(channels, parts_per_image), batch * parts_per_image
+    allowed = min(max(out.nbytes + source.nbytes, SMALLEST_CHUNK), CACHE)
+    chunk = cdiv(parts, cdiv(parts, max(allowed // (8 * part_channels * pixels), 1)))
+    sums = out.new_empty((chunk, part_channels, pixels), dtype=torch.int64).zero_()
+    shared = {
+        "sums_ptr": sums,
+        "scales_ptr": scales,
+        "depth": depth,
+        "height": height,
+        "width": width,
+        "CHANNELS": channels,
+        "PART_CHANNELS": part_channels,
     }
-    blocks = cdiv(count, MEASURE_BLOCK)
-    launch(measure_addends_kernel, batch * groups * blocks, **addends, BLOCK_SIZE=MEASURE_BLOCK)
-
-    headroom = (blocks * MEASURE_BLOCK - 1).bit_length()
-    images_in_cache = max(CACHE // (8 * channels * samples.cells), 1)
-    chunk = cdiv(batch, cdiv(batch, images_in_cache))
-    sums = out.new_empty((chunk, channels, samples.cells), dtype=torch.int64)
-    for first in range(0, batch, chunk):
-        images = min(chunk, batch - first)
-        sums[:images].zero_()
+    for first in range(0, parts, chunk):
+        present = min(chunk, parts - first)
         launch(
             add_fixed_point_kernel,
-            images * groups * cdiv(count * (2 if samples.axes else 1), ADD_BLOCK),
-            **addends,
-            sums_ptr=sums,
-            cells=samples.cells,
-            first_image=first,
-            headroom=headroom,
+            present * cdiv(count * footprints.taps, ADD_BLOCK),
+            any_alignment=("source_ptr",),
+            **shared,
+            first_part=first,
+            points_ptr=samples.records,
+            source_ptr=source,
+            source_batch_stride=source.stride(0),
+            source_point_stride=source.stride(1),
+            source_channel_stride=source.stride(2),
+            count=count,
+            READ=callback(footprints.read),
+            FORMAT=samples.format,
+            TAPS=footprints.taps,
             BLOCK_SIZE=ADD_BLOCK,
         )
         launch(
             finish_fixed_point_kernel,
-            images * cdiv(pixels, FINISH_BLOCK),
+            present * cdiv(pixels, FINISH_BLOCK),
+            any_alignment=("out_ptr",),
+            **shared,
+            first_part=first,
             out_ptr=out,
-            largest_ptr=largest,
-            pixels=pixels,
-            height=height,
-            width=width,
-            sums_ptr=sums,
-            cells=samples.cells,
-            first_image=first,
-            headroom=headroom,
-            AXES=samples.axes,
-            GROUPS=groups,
-            CHANNELS=channels // groups,
-            OUT_PLANAR=is_planar(out),
+            zero_again=int(first + chunk < parts),
+            AXES=len(samples.size),
+            INDEX=tl.uint32 if pixels < 2**31 else tl.int64,
             BLOCK_SIZE=FINISH_BLOCK,
         )
 
 
 @triton.jit
-def _scale(largest_ptr: tl.tensor, headroom: tl.tensor, INVERSE: tl.constexpr) -> tl.tuple:
-    """Units per 1.0 (or its inverse), as two float32 factors because one could overflow.
-
-    A block's mean is below 2^(exponent + 1), so the plane's total is below
-    2^(exponent + 1 + headroom). That is mapped to 2^60, which leaves two flag bits and a sign.
-    """
-    exponent = (tl.load(largest_ptr) >> 23) - 127
-    shift = (-1 if INVERSE else 1) * (59 - exponent - headroom)
-    half = shift >> 1
-    first = ((half + 127) << 23).to(tl.float32, bitcast=True)
-    second = ((shift - half + 127) << 23).to(tl.float32, bitcast=True)
-    return first, second
+def _image_and_first_channel(
+    part: tl.tensor,
+    CHANNELS: tl.constexpr,
+    PART_CHANNELS: tl.constexpr,
+) -> tl.tuple:
+    PER_IMAGE: tl.constexpr = (CHANNELS + PART_CHANNELS - 1) // PART_CHANNELS
+    return part // PER_IMAGE, part % PER_IMAGE * PART_CHANNELS
 
 
 @triton.jit
-def _load_addends(
-    source_ptr: tl.tensor,
-    plane: tl.tensor,
-    sample: tl.tensor,
-    mask: tl.tensor,
-    count: tl.tensor,
-    weight: tl.tensor,
-    REPEAT: tl.constexpr,
-    GROUPS: tl.constexpr,
-    CHANNELS: tl.constexpr,
-    PLANAR: tl.constexpr,
-) -> tl.tuple:
-    """For each channel, what these samples have to spread over their pixels."""
-    image, group = divmod32(plane, GROUPS)
-    row, rows = sample // REPEAT, count // REPEAT
-    values: tl.tuple = ()
-    for c in tl.static_range(CHANNELS):
-        offset = element_offset(image, row, group * CHANNELS + c, rows, GROUPS * CHANNELS, PLANAR)
-        values += (tl.load(source_ptr + offset, mask, other=0.0).to(tl.float32) * weight,)
-    return values
+def _lines_of(taps: tl.tuple, x_tap: tl.tensor, size: PlaneSize, TAPS: tl.constexpr) -> Lines:
+    x, inside, weight = taps[0].indices[0], taps[0].inside[0], taps[0].weights[0]
+    for tap in tl.static_range(1, TAPS):
+        x = tl.where(x_tap == tap, taps[0].indices[tap], x)
+        inside = tl.where(x_tap == tap, taps[0].inside[tap], inside)
+        weight = tl.where(x_tap == tap, taps[0].weights[tap], weight)
+
+    starts: tl.tuple = ()
+    patches: tl.tuple = ()
+    weights: tl.tuple = ()
+    for line in tl.static_range(TAPS ** (len(taps) - 1)):
+        y, exists = taps[1].indices[line % TAPS], taps[1].inside[line % TAPS]
+        z, line_weight = tl.zeros_like(y), weight * taps[1].weights[line % TAPS]
+        if len(taps) == 3:
+            z = taps[2].indices[line // TAPS]
+            exists &= taps[2].inside[line // TAPS]
+            line_weight *= taps[2].weights[line // TAPS]
+        start = (z * size.height.to(y.dtype) + y) * size.width.to(y.dtype)
+        starts += (tl.where(exists, start, OUTSIDE),)
+        patches += (patch_of(x, y, z, size),)
+        weights += (line_weight,)
+    return Lines(tl.where(inside, x, OUTSIDE), starts, patches, weights)
 
 
 @triton.jit
@@ -132,185 +141,180 @@ def _to_fixed_point(units: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _line_offset(LINE: tl.constexpr, height: tl.tensor, width: tl.tensor) -> tl.tensor:
-    """From a sample's first line of pixels to another. LINE's bits step along y and z."""
-    return ((LINE & 1) + (LINE >> 1) * (height + 2)) * (width + 2)
+def _by_warp_and_tap(value: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
+    return tl.reshape(value, (value.shape[0] // 32, 32 // TAPS, TAPS))
 
 
 @triton.jit
-def _by_warp_and_side(value: tl.tensor, SIDES: tl.constexpr) -> tl.tensor:
-    return tl.reshape(value, (value.shape[0] // 32, 32 // SIDES, SIDES))
-
-
-@kernel
-def measure_addends_kernel(
-    keys_ptr: tl.tensor,
-    records_ptr: tl.tensor,
-    source_ptr: tl.tensor,
-    largest_ptr: tl.tensor,
-    count: tl.int64,
-    depth: tl.int64,
-    height: tl.int64,
-    width: tl.int64,
-    READ: tl.constexpr,
-    FORMAT: tl.constexpr,
-    AXES: tl.constexpr,
-    REPEAT: tl.constexpr,
-    GROUPS: tl.constexpr,
-    CHANNELS: tl.constexpr,
-    SOURCE_PLANAR: tl.constexpr,
-    BLOCK_SIZE: tl.constexpr,
+def _add_once_for_each_warp(
+    sums_ptr: tl.tensor,
+    pixels: tl.tensor,
+    lines: Lines,
+    addends: tl.tuple,
+    TAPS: tl.constexpr,
 ) -> None:
-    # Backwards, because the end of what the last kernel read is still in the cache.
-    program = tl.num_programs(0) - 1 - tl.program_id(0)
-    plane, block = divmod32(program, tl.cdiv(count, BLOCK_SIZE))
-    sample = block * BLOCK_SIZE + tl.arange(0, BLOCK_SIZE)
-    mask, size = sample < count, PlaneSize(width, height, depth)
-    key, record = READ(keys_ptr, records_ptr, plane * count + sample, mask, size, FORMAT)
-    weight = record.weight
-    values = _load_addends(
-        source_ptr, plane, sample, mask, count, weight, REPEAT, GROUPS, CHANNELS, SOURCE_PLANAR
-    )
+    """Where a warp's points all share their pixels, it sums itself instead of queueing there."""
+    LINES: tl.constexpr = len(lines.starts)
+    for line in tl.static_range(LINES):
+        inside = (lines.x != OUTSIDE) & (lines.starts[line] != OUTSIDE)
+        pixel = tl.where(inside, lines.starts[line] + lines.x, OUTSIDE)
+        pixel = tl.max(_by_warp_and_tap(pixel, TAPS), 1)
+        for c in tl.static_range(len(addends) // LINES):
+            total = tl.sum(_by_warp_and_tap(_to_fixed_point(addends[c * LINES + line]), TAPS), 1)
+            tl.atomic_add(sums_ptr + c * pixels + pixel, total, pixel != OUTSIDE, sem="relaxed")
 
-    for c in tl.static_range(CHANNELS):
-        magnitude = tl.abs(values[c])
-        magnitude = tl.where((key != NO_KEY) & (magnitude < INFINITY), magnitude, 0.0)
-        mean = tl.sum(magnitude * (1.0 / BLOCK_SIZE))
-        # Floats that are not negative compare as their bits do.
-        bits = mean.to(tl.int32, bitcast=True)
-        tl.atomic_max(largest_ptr + plane * CHANNELS + c, bits, sem="relaxed")
+
+@triton.jit
+def _add_with_neighbours(
+    sums_ptr: tl.tensor,
+    pixels: tl.tensor,
+    lines: Lines,
+    addends: tl.tuple,
+    same_lines: tl.tensor,
+    TAPS: tl.constexpr,
+) -> None:
+    """In a smooth warp each point's taps are the last point's, moved one pixel to the right.
+
+    The last thread to have a pixel then adds for all the others, which saves most of the atomics
+    and leaves the sum as it is.
+    """
+    LINES: tl.constexpr = len(lines.starts)
+    BACK: tl.constexpr = TAPS - 1  # from a thread to the previous point's next tap
+    lane, adds = lane_of(lines.x), lines.x != OUTSIDE
+    if TAPS > 1:
+        follows = same_lines & (lane % TAPS < BACK) & (from_lane(lines.x, lane - BACK) == lines.x)
+        adds &= from_lane(follows.to(tl.int32), lane + BACK) == 0
+        taken = follows.to(tl.int32)  # how many threads it adds for
+        for _ in tl.static_range(1, BACK):
+            taken = tl.where(follows, from_lane(taken, lane - BACK) + 1, 0)
+
+    for c in tl.static_range(len(addends) // LINES):
+        for line in tl.static_range(LINES):
+            own = addends[c * LINES + line]
+            total = _to_fixed_point(own)
+            for other in tl.static_range(1, TAPS):
+                theirs = from_lane(own, lane - other * BACK)
+                total += _to_fixed_point(tl.where(other <= taken, theirs, 0.0))
+            sum_ptr = sums_ptr + c * pixels + (lines.starts[line] + lines.x)
+            tl.atomic_add(sum_ptr, total, adds & (lines.starts[line] != OUTSIDE), sem="relaxed")
 
 
 @kernel
 def add_fixed_point_kernel(
-    keys_ptr: tl.tensor,
-    records_ptr: tl.tensor,
+    sums_ptr: tl.tensor,
+    scales_ptr: tl.tensor,
+    points_ptr: tl.tensor,
     source_ptr: tl.tensor,
-    largest_ptr: tl.tensor,
+    source_batch_stride: tl.int64,
+    source_point_stride: tl.int64,
+    source_channel_stride: tl.int64,
     count: tl.int64,
     depth: tl.int64,
     height: tl.int64,
     width: tl.int64,
-    sums_ptr: tl.tensor,
-    cells: tl.int64,
-    first_image: tl.int64,
-    headroom: tl.int32,
+    first_part: tl.int64,
     READ: tl.constexpr,
     FORMAT: tl.constexpr,
-    AXES: tl.constexpr,
-    REPEAT: tl.constexpr,
-    GROUPS: tl.constexpr,
+    TAPS: tl.constexpr,
     CHANNELS: tl.constexpr,
-    SOURCE_PLANAR: tl.constexpr,
+    PART_CHANNELS: tl.constexpr,
     BLOCK_SIZE: tl.constexpr,
 ) -> None:
-    """A block covers (sample, left or right side), so that both sides share a transaction."""
-    SIDES: tl.constexpr = 2 if AXES > 0 else 1
-    plane, block = divmod32(tl.program_id(0), tl.cdiv(count, BLOCK_SIZE // SIDES))
-    sums_ptr += plane * CHANNELS * cells
-    plane += first_image * GROUPS
-    sample = block * (BLOCK_SIZE // SIDES) + tl.arange(0, BLOCK_SIZE) // SIDES
-    side = tl.arange(0, BLOCK_SIZE) % SIDES
-    mask, size = sample < count, PlaneSize(width, height, depth)
-    key, record = READ(keys_ptr, records_ptr, plane * count + sample, mask, size, FORMAT)
-    weight = record.weight
-    values = _load_addends(
-        source_ptr, plane, sample, mask, count, weight, REPEAT, GROUPS, CHANNELS, SOURCE_PLANAR
-    )
-    valid = key != NO_KEY
-    pixel = tl.where(valid, key + side, NO_KEY)  # in the padded plane
-    lane = lane_of(key)
+    """A block covers (point, tap along x), so that a point's taps on a line share a transaction."""
+    size, pixels = PlaneSize(width, height, depth), depth * height * width
+    part, block = divmod32(tl.program_id(0), tl.cdiv(count, BLOCK_SIZE // TAPS))
+    sums_ptr += part * PART_CHANNELS * pixels
+    image, first_channel = _image_and_first_channel(first_part + part, CHANNELS, PART_CHANNELS)
+    point = block * (BLOCK_SIZE // TAPS) + tl.arange(0, BLOCK_SIZE) // TAPS
+    mask = point < count
+    point_source_ptr = source_ptr + image * source_batch_stride + point * source_point_stride
+    values: tl.tuple = ()
+    for c in tl.static_range(PART_CHANNELS):
+        # A last part that is not full repeats a channel, whose sums nobody reads.
+        channel = tl.minimum(first_channel + c, CHANNELS - 1)
+        value = tl.load(point_source_ptr + channel * source_channel_stride, mask, other=0.0)
+        values += (value.to(tl.float32),)
+    taps = READ.function(points_ptr, image * count + point, mask, size, FORMAT)
+    lines = _lines_of(taps, tl.arange(0, BLOCK_SIZE) % TAPS, size, TAPS)
+    LINES: tl.constexpr = len(lines.starts)
 
-    shares: tl.tuple = ()  # for each line of pixels that a sample touches
-    for left in tl.static_range(0, 1 << AXES, 2):
-        share = corner_share(record.fractions, left, AXES)
-        if AXES > 0:
-            share = tl.where(side == 1, corner_share(record.fractions, left + 1, AXES), share)
-        shares += (share,)
-
-    units: tl.tuple = ()  # for each channel
+    addends: tl.tuple = ()  # in units, for each channel and line
     finite = tl.full((BLOCK_SIZE,), 1, tl.int1)
-    for c in tl.static_range(CHANNELS):
-        scale, more_scale = _scale(largest_ptr + plane * CHANNELS + c, headroom, INVERSE=False)
-        value = tl.where(valid, values[c], 0.0)
-        finite &= tl.abs(value) < INFINITY
-        units += (tl.where(tl.abs(value) < INFINITY, value, 0.0) * scale * more_scale,)
-    state = tl.max(tl.where(finite, (from_lane(key, lane - 1) != key).to(tl.int32), NOT_FINITE))
+    for c in tl.static_range(PART_CHANNELS):
+        channel = tl.minimum(first_channel + c, CHANNELS - 1)
+        channel_scales_ptr = scales_ptr + (image * CHANNELS + channel) * count_patches(size)
+        is_finite = tl.abs(values[c]) < INFINITY
+        finite &= is_finite
+        for line in tl.static_range(LINES):
+            inside = (lines.x != OUTSIDE) & (lines.starts[line] != OUTSIDE)
+            scale = tl.load(channel_scales_ptr + lines.patches[line], inside, other=0.0)
+            addends += (tl.where(is_finite, values[c], 0.0) * scale * scale * lines.weights[line],)
 
-    if state == ONE_CELL_PER_WARP:  # a warp sums itself, instead of queueing at that cell
-        for c in tl.static_range(CHANNELS):
-            for line in tl.static_range(len(shares)):
-                addends = _to_fixed_point(units[c] * shares[line])
-                total = tl.sum(_by_warp_and_side(addends, SIDES), 1)
-                warp_pixel = tl.max(_by_warp_and_side(pixel, SIDES), 1)
-                warp_ptr = sums_ptr + c * cells + _line_offset(line, height, width) + warp_pixel
-                tl.atomic_add(warp_ptr, total, warp_pixel != NO_KEY, sem="relaxed")
+    lane = lane_of(point)
+    same_lines = lane >= TAPS  # as the point before
+    for line in tl.static_range(LINES):
+        same_lines &= from_lane(lines.starts[line], lane - TAPS) == lines.starts[line]
+    same_pixels = (lane < TAPS) | (same_lines & (from_lane(lines.x, lane - TAPS) == lines.x))
+    state = tl.max(tl.where(finite, (~same_pixels).to(tl.int32), NOT_FINITE))
+
+    if state == ONE_CELL_PER_WARP:
+        _add_once_for_each_warp(sums_ptr, pixels, lines, addends, TAPS)
     else:
-        # In a smooth warp a sample's right-hand pixels are the next sample's left-hand ones. That
-        # one then adds both shares at once, which halves the atomics and leaves the sum as it is.
-        adds = valid
-        if AXES > 0:
-            takes_over = (side == 0) & (from_lane(pixel, lane - 1) == pixel) & (lane > 0)
-            adds &= (side == 0) | (from_lane(pixel, lane + 1) != pixel) | (lane == 31)
-        for c in tl.static_range(CHANNELS):
-            for line in tl.static_range(len(shares)):
-                own = units[c] * shares[line]
-                addend = _to_fixed_point(own)
-                if AXES > 0:
-                    addend += _to_fixed_point(tl.where(takes_over, from_lane(own, lane - 1), 0.0))
-                sum_ptr = sums_ptr + c * cells + _line_offset(line, height, width) + pixel
-                tl.atomic_add(sum_ptr, addend, adds, sem="relaxed")
+        _add_with_neighbours(sums_ptr, pixels, lines, addends, same_lines, TAPS)
 
     if state == NOT_FINITE:
-        for c in tl.static_range(CHANNELS):
-            not_finite = valid & ~(tl.abs(values[c]) < INFINITY)
-            for line in tl.static_range(len(shares)):
-                sign = values[c] * shares[line]
+        for c in tl.static_range(PART_CHANNELS):
+            for line in tl.static_range(LINES):
+                inside = (lines.x != OUTSIDE) & (lines.starts[line] != OUTSIDE)
+                sign = values[c] * lines.weights[line]
                 flags = tl.where(sign > 0, 1, tl.where(sign < 0, 2, 3)).to(tl.int64)
-                sum_ptr = sums_ptr + c * cells + _line_offset(line, height, width) + pixel
-                tl.atomic_or(sum_ptr, flags, not_finite, sem="relaxed")
+                sum_ptr = sums_ptr + c * pixels + (lines.starts[line] + lines.x)
+                tl.atomic_or(
+                    sum_ptr, flags, inside & ~(tl.abs(values[c]) < INFINITY), sem="relaxed"
+                )
 
 
 @kernel
 def finish_fixed_point_kernel(
     out_ptr: tl.tensor,
-    largest_ptr: tl.tensor,
-    pixels: tl.int64,
+    sums_ptr: tl.tensor,
+    scales_ptr: tl.tensor,
+    depth: tl.int64,
     height: tl.int64,
     width: tl.int64,
-    sums_ptr: tl.tensor,
-    cells: tl.int64,
-    first_image: tl.int64,
-    headroom: tl.int32,
+    first_part: tl.int64,
+    zero_again: tl.int32,  # for the next chunk
     AXES: tl.constexpr,
-    GROUPS: tl.constexpr,
+    INDEX: tl.constexpr,
     CHANNELS: tl.constexpr,
-    OUT_PLANAR: tl.constexpr,
+    PART_CHANNELS: tl.constexpr,
     BLOCK_SIZE: tl.constexpr,
 ) -> None:
-    """Turns a chunk's sums into floats, and drops the padding."""
-    ALL_CHANNELS: tl.constexpr = GROUPS * CHANNELS
-    program = tl.num_programs(0) - 1 - tl.program_id(0)
-    image, block = divmod32(program, tl.cdiv(pixels, BLOCK_SIZE))
-    sums_ptr += image * ALL_CHANNELS * cells
-    image += first_image
+    """Turns a chunk's sums into floats."""
+    size, pixels = PlaneSize(width, height, depth), depth * height * width
+    # Backwards, because the end of what the last kernel wrote is still in the cache.
+    part, block = divmod32(tl.num_programs(0) - 1 - tl.program_id(0), tl.cdiv(pixels, BLOCK_SIZE))
+    sums_ptr += part * PART_CHANNELS * pixels
+    image, first_channel = _image_and_first_channel(first_part + part, CHANNELS, PART_CHANNELS)
     pixel = block * BLOCK_SIZE + tl.arange(0, BLOCK_SIZE)
     mask = pixel < pixels
-    key = pixel
-    if AXES > 0:
-        line = pixel // width
-        z = line // height if AXES == 3 else 0
-        key = padded_index(pixel - line * width, line - z * height, z, height, width, AXES)
+    line = pixel.to(INDEX) // width.to(INDEX)
+    z = line // height.to(INDEX) if AXES == 3 else tl.zeros_like(line)
+    patch = patch_of(pixel.to(INDEX) - line * width.to(INDEX), line - z * height.to(INDEX), z, size)
 
-    for first in range(0, ALL_CHANNELS, CHANNELS):
-        values: tl.tuple = ()
-        for c in tl.static_range(CHANNELS):
-            channel_ptr = largest_ptr + image * ALL_CHANNELS + first + c
-            scale, more_scale = _scale(channel_ptr, headroom, INVERSE=True)
-            total = tl.load(sums_ptr + (first + c) * cells + key, mask, other=0)
-            value = (total >> 2).to(tl.float32) * scale * more_scale
-            value += tl.where((total & 1) != 0, INFINITY, 0.0)
-            values += (value - tl.where((total & 2) != 0, INFINITY, 0.0),)
-        for c in tl.static_range(CHANNELS):
-            offset = element_offset(image, pixel, first + c, pixels, ALL_CHANNELS, OUT_PLANAR)
-            tl.store(out_ptr + offset, values[c], mask)
+    values: tl.tuple = ()
+    for c in tl.static_range(PART_CHANNELS):
+        plane = image * CHANNELS + tl.minimum(first_channel + c, CHANNELS - 1)
+        unit = inverse(tl.load(scales_ptr + plane * count_patches(size) + patch.to(tl.int64), mask))
+        total = tl.load(sums_ptr + c * pixels + pixel, mask, other=0)
+        value = (total >> 2).to(tl.float32) * unit * unit
+        value += tl.where((total & 1) != 0, INFINITY, 0.0)
+        values += (value - tl.where((total & 2) != 0, INFINITY, 0.0),)
+
+    for c in tl.static_range(PART_CHANNELS):
+        plane_ptr = out_ptr + (image * CHANNELS + first_channel + c) * pixels
+        tl.store(plane_ptr + pixel, values[c], mask & (first_channel + c < CHANNELS))
+    if zero_again:
+        tl.debug_barrier()  # in case another thread has loaded what this one stores
+        for c in tl.static_range(PART_CHANNELS):
+            tl.store(sums_ptr + c * pixels + pixel, 0, mask)

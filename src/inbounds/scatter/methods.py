@@ -1,22 +1,60 @@
 """The scatter's entry point, and its choice of method."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor
 
 from inbounds.kernels.layout import is_planar, to_rows
-from inbounds.scatter import fixed_point, rounds, sorting, tiles
+from inbounds.runtime.dtypes import HALVES
+from inbounds.scatter import fixed_point, rounds, sorting, thin, tiles, units
 from inbounds.scatter.samples import Samples
 
 FEW_SAMPLES = 1024
-FEW_CHANNELS = 4
 SMALLEST_TILE = 64
+THIN = 16  # pixels for each that a sample touches
+SHORT_ROW = 32  # bytes of channels, below which an index of the samples costs more than they do
+
+Method = Literal["rounds", "tiles", "thin", "fixed_point", "sorting"]
 
 
-def write_sums(out: Tensor, samples: Samples, source: Tensor, tile: int = 0) -> None:
+def choose_method(out: Tensor, samples: Samples, tile: int = 0) -> Method:
+    """It depends on the shape of one plane alone, never on the batch, the values or a timing.
+
+    So the same image always gets the same order of additions.
+    """
+    count, (_, pixels, channels) = samples.shape[2], out.shape
+    is_thin = THIN * (count << samples.axes) <= pixels
+    # In rounds, a half-precision plane needs a float32 copy of itself.
+    if count <= FEW_SAMPLES and not (
+        is_thin and out.dtype in HALVES and pixels > rounds.HUGE_IMAGE
+    ):
+        return "rounds"
+    if tile >= SMALLEST_TILE:
+        return "tiles"
+    if is_thin:
+        return "thin"
+    if samples.footprints is None or out.dtype == torch.float64:
+        return "sorting"
+    is_bicubic = samples.footprints.taps > 2  # whose index would have 16 entries for each point
+    return "fixed_point" if is_bicubic or channels * out.itemsize < SHORT_ROW else "sorting"
+
+
+def peaks_for(out: Tensor, samples: Samples) -> Tensor | None:
+    """For samples with footprints: a table that the operator must fill (see `units`), or None."""
+    if out.numel() and choose_method(out, samples) == "fixed_point":
+        return units.new_peaks(out, samples, channels=out.shape[2])
+    return None
+
+
+def write_sums(
+    out: Tensor,
+    samples: Samples,
+    source: Tensor,
+    tile: int = 0,
+    peaks: Tensor | None = None,
+) -> None:
     """Overwrite `out` with the sum of every sample's row of `source`, spread over its pixels.
-
-    The method depends on the shape of one plane alone, never on the batch, the values or a timing,
-    so the same image always gets the same order of additions.
 
     Args:
         out: (batch, pixels, groups * channels), dense in either layout.
@@ -24,21 +62,21 @@ def write_sums(out: Tensor, samples: Samples, source: Tensor, tile: int = 0) -> 
         source: (batch, samples / repeat, groups * channels), with any strides.
         tile: for a single plane that is a lattice with holes, whose pixels are stored in boxes of
             this many. Each row of `source` then belongs to a cell, and the cell's `repeat` corners
-            are its samples. A lattice holds a whole scene, so it never shares one fixed-point unit,
-            and is sorted if its boxes are small.
+            are its samples.
+        peaks: what `peaks_for` gave, filled.
     """
-    _, groups, count = samples.shape
-    if count == 0 or out.numel() == 0:
+    if samples.shape[2] == 0 or out.numel() == 0:
         out.zero_()
         return
-    if not is_planar(source):
-        source = to_rows(source)
-
-    if count <= FEW_SAMPLES:
-        rounds.write_sums(out, samples, source)
-    elif tile >= SMALLEST_TILE:
-        tiles.write_sums(out, samples.stored(), to_rows(source), tile)
-    elif out.shape[2] <= FEW_CHANNELS * groups and out.dtype != torch.float64 and not tile:
-        fixed_point.write_sums(out, samples, source)
-    else:
-        sorting.write_sums(out, samples.stored(), to_rows(source))
+    match choose_method(out, samples, tile):
+        case "rounds":
+            rounds.write_sums(out, samples, source if is_planar(source) else to_rows(source))
+        case "tiles":
+            tiles.write_sums(out, samples.stored(), to_rows(source), tile)
+        case "thin":
+            thin.write_sums(out, samples, to_rows(source))
+        case "fixed_point":
+            assert peaks is not None
+            fixed_point.write_sums(out, samples, source, peaks)
+        case "sorting":
+            sorting.write_sums(out, samples.stored(), to_rows(source))

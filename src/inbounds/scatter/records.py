@@ -29,6 +29,15 @@ class RecordFormat(NamedTuple):
     weighted: bool
 
 
+class AxisTaps(NamedTuple):
+    """The 1, 2 or 4 pixels that a point touches along an axis. A field has an entry for each."""
+
+    indices: tl.tuple
+    inside: tl.tuple
+    weights: tl.tuple
+    slopes: tl.tuple  # the weights' derivatives by the coordinate
+
+
 class PlaneSize(NamedTuple):
     """In the order of the axes x, y and z. An image has a depth of 1."""
 
@@ -60,6 +69,30 @@ def corner_share(fractions: tl.tuple, CORNER: tl.constexpr, AXES: tl.constexpr) 
     for axis in tl.static_range(AXES):
         share *= fractions[axis] if CORNER >> axis & 1 else 1 - fractions[axis]
     return share
+
+
+@triton.jit
+def corner_pixel(
+    key: tl.tensor,
+    size: PlaneSize,
+    corner: tl.tensor,
+    AXES: tl.constexpr,
+) -> tl.tuple:
+    """The flat index of one of a sample's pixels, and whether the plane has that pixel."""
+    pixel, inside = key, key != NO_KEY
+    if AXES > 0:
+        padded_width = (size.width + 2).to(key.dtype)
+        padded_height = (size.height + 2).to(key.dtype)
+        line = key // padded_width
+        x = key - line * padded_width - 1 + (corner & 1)
+        y = (line % padded_height if AXES == 3 else line) - 1 + (corner >> 1 & 1)
+        inside &= (x >= 0) & (x < size.width) & (y >= 0) & (y < size.height)
+        pixel = y * size.width + x
+        if AXES == 3:
+            z = line // padded_height - 1 + (corner >> 2)
+            inside &= (z >= 0) & (z < size.depth)
+            pixel += z * size.height * size.width
+    return pixel, inside
 
 
 @triton.jit
@@ -113,10 +146,7 @@ def weight_only(weight: tl.tensor) -> Record:
 
 @triton.jit
 def load_key(keys_ptr: tl.tensor, index: tl.tensor, mask: tl.tensor) -> tl.tensor:
-    key = tl.load(keys_ptr + index, mask, other=NO_KEY)
-    if keys_ptr.dtype.element_ty == tl.int16:
-        key = tl.where(key == NO_KEY, NO_KEY, key.to(tl.int32) & 0xFFFF)
-    return key
+    return tl.load(keys_ptr + index, mask, other=NO_KEY)
 
 
 @triton.jit

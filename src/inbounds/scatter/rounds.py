@@ -14,7 +14,7 @@ from inbounds.kernels.indexing import cdiv, divmod32, next_power_of_2
 from inbounds.kernels.layout import element_offset, is_planar
 from inbounds.runtime.launch import kernel, launch
 from inbounds.scatter.lanes import from_lane, lane_of
-from inbounds.scatter.records import NO_KEY, PlaneSize, corner_share
+from inbounds.scatter.records import NO_KEY, PlaneSize, corner_pixel, corner_share
 from inbounds.scatter.samples import Samples
 from inbounds.scatter.sums import round_region, sums_for, zero_region
 
@@ -39,6 +39,7 @@ def write_sums(out: Tensor, samples: Samples, source: Tensor) -> None:
     launch(
         add_in_rounds_kernel,
         batch * programs_per_image,
+        any_alignment=("source_ptr",) * is_planar(source),
         **samples.read_arguments(),
         source_ptr=source,
         sums_ptr=sums,
@@ -69,30 +70,6 @@ def _turn_in_warp(key: tl.tensor) -> tl.tensor:
             same = from_lane(key, tl.full(key.shape, other, tl.int32)) == key
             turn += (same & (lane > other)).to(tl.int32)
     return turn
-
-
-@triton.jit
-def _corner_pixel(
-    key: tl.tensor,
-    size: PlaneSize,
-    CORNER: tl.constexpr,
-    AXES: tl.constexpr,
-) -> tl.tuple:
-    """The flat index of one of a sample's pixels, and whether the plane has that pixel."""
-    pixel, inside = key, key != NO_KEY
-    if AXES > 0:
-        padded_width = (size.width + 2).to(key.dtype)
-        padded_height = (size.height + 2).to(key.dtype)
-        line = key // padded_width
-        x = key - line * padded_width - 1 + (CORNER & 1)
-        y = (line % padded_height if AXES == 3 else line) - 1 + (CORNER >> 1 & 1)
-        inside &= (x >= 0) & (x < size.width) & (y >= 0) & (y < size.height)
-        pixel = y * size.width + x
-        if AXES == 3:
-            z = line // padded_height - 1 + (CORNER >> 2)
-            inside &= (z >= 0) & (z < size.depth)
-            pixel += z * size.height * size.width
-    return pixel, inside
 
 
 @kernel
@@ -131,7 +108,7 @@ def add_in_rounds_kernel(
     for first in range(0, count, BLOCK_SIZE):
         sample = first + thread
         index, mask = plane * count + sample, sample < count
-        key, record = READ(keys_ptr, records_ptr, index, mask, size, FORMAT)
+        key, record = READ.function(keys_ptr, records_ptr, index, mask, size, FORMAT)
         valid = key != NO_KEY
         row = (sample // REPEAT)[:, None]
         source_offset = element_offset(image, row, channel, rows, ALL_CHANNELS, SOURCE_PLANAR)
@@ -147,7 +124,7 @@ def add_in_rounds_kernel(
             zero_region(sums_ptr, image * owned, owned, BLOCK_SIZE)
         for now in range(turns):
             for corner in tl.static_range(1 << AXES):
-                pixel, inside = _corner_pixel(key, size, corner, AXES)
+                pixel, inside = corner_pixel(key, size, corner, AXES)
                 pixel = pixel[:, None]
                 offset = element_offset(image, pixel, channel, pixels, ALL_CHANNELS, OUT_PLANAR)
                 share = value * corner_share(record.fractions, corner, AXES)[:, None]

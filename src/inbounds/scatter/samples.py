@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton.language as tl
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from inbounds.kernels.indexing import cdiv
 from inbounds.runtime.dtypes import accumulation_dtype
-from inbounds.runtime.launch import kernel, launch
+from inbounds.runtime.launch import callback, kernel, launch
 from inbounds.scatter.records import (
     NO_KEY,
     PlaneSize,
@@ -20,6 +20,17 @@ from inbounds.scatter.records import (
 )
 
 STORE_BLOCK = 256
+
+
+class Footprints(NamedTuple):
+    """Another way to read samples, for `fixed_point`: each row of the source is one point.
+
+    The Triton function `read(records_ptr, index, mask, size, format)` gives a point's `AxisTaps`
+    along each axis. They lie within 3 pixels of the first, and their weights are at most 1.
+    """
+
+    read: Any
+    taps: int  # along one axis
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,7 @@ class Samples:
     records: Tensor
     read: Any
     format: Any
+    footprints: Footprints | None
 
     @property
     def cells(self) -> int:
@@ -61,7 +73,7 @@ class Samples:
             "depth": depth,
             "height": height,
             "width": width,
-            "READ": self.read,
+            "READ": callback(self.read),
             "FORMAT": self.format,
         }
 
@@ -111,8 +123,7 @@ class StoredSamples(Samples):
         """Room for `store_sample` to fill. A `size` of (pixels,) means that there are no axes."""
         axes = len(size) if len(size) > 1 else 0
         cells = _count_cells(size, axes)
-        # A radix sort makes one pass for each byte of the key. The 16-bit keys are unsigned.
-        key_dtype = torch.int16 if cells < 2**16 else torch.int32 if cells < 2**31 else torch.int64
+        key_dtype = torch.int32 if cells < 2**31 else torch.int64
         length = 1 if axes == 0 else 2 if axes == 2 and not weighted else 4
         return StoredSamples(
             shape=shape,
@@ -124,6 +135,7 @@ class StoredSamples(Samples):
             records=like.new_empty((*shape, length), dtype=accumulation_dtype(like.dtype)),
             read=read_stored_sample,
             format=RecordFormat(length, weighted),
+            footprints=None,
         )
 
     def stored(self) -> "StoredSamples":
@@ -151,5 +163,7 @@ def store_samples_kernel(
 ) -> None:
     index = tl.program_id(0).to(tl.int64) * BLOCK_SIZE + tl.arange(0, BLOCK_SIZE)
     mask = index < total
-    key, record = READ(keys_ptr, records_ptr, index, mask, PlaneSize(width, height, depth), FORMAT)
+    key, record = READ.function(
+        keys_ptr, records_ptr, index, mask, PlaneSize(width, height, depth), FORMAT
+    )
     store_sample(out_keys_ptr, out_records_ptr, index, mask, key, key != NO_KEY, record, OUT_LENGTH)

@@ -1,71 +1,177 @@
-"""The index for `sorting`: samples in order of their cells, and where each cell's begin and end.
+"""The index for `sorting`: a list of the samples by cell, and where each cell's begin and end.
 
-The sort is stable, so a cell lists its samples in their original order and every sum has one order.
-Keys are local to a plane, which keeps them short and the radix sort quick. Samples are stored plane
-after plane, so those of one cell of one plane still end up side by side.
+It is a counting sort. Each sample takes a ticket at its cell, each cell reserves room in the list,
+and each sample goes to its ticket's place. Tickets go out in whatever order threads arrive, so a
+last step puts each cell's samples back in their original order. That gives every sum one order.
+
+That step compares all pairs in a cell, so it leaves out *crowded* cells: see `crowds`. They fill
+the list from its start, and the others from its end. No sum depends on where in the list a cell is.
 """
 
+from typing import NamedTuple
+
 import torch
+import triton
 import triton.language as tl
 from torch import Tensor
 
 from inbounds.kernels.indexing import cdiv
 from inbounds.runtime.launch import kernel, launch
-from inbounds.scatter.records import NO_KEY, load_key
+from inbounds.scatter.records import NO_KEY
 from inbounds.scatter.samples import StoredSamples
+from inbounds.scatter.threads import load_range
 
+CROWD = tl.constexpr(128)  # samples in one cell
 BLOCK_SIZE = 512
+RESERVE_BLOCK = 1024
 
 
-def sort_by_cell(samples: StoredSamples) -> tuple[Tensor, Tensor]:
-    """The samples in sorted order, and each cell's (begin, end) in that list."""
+class CellIndex(NamedTuple):
+    order: Tensor  # the list
+    ranges: Tensor  # (planes * cells, 2): each cell's begin and end in it
+    filled: Tensor  # how much of it holds crowded cells, and how much the others
+
+
+def sort_by_cell(samples: StoredSamples) -> CellIndex:
     batch, groups, count = samples.shape
-    total = samples.keys.numel()
-    keys, permutation = samples.keys.view(-1).sort(stable=True)
-    order = torch.empty_like(permutation, dtype=torch.int32)
-    ranges = order.new_zeros((batch * groups, samples.cells, 2))
+    total, all_cells = samples.keys.numel(), batch * groups * samples.cells
+    programs = cdiv(total, BLOCK_SIZE)
+    shared = {
+        "keys_ptr": samples.keys,
+        "total": total,
+        "count": count,
+        "cells": samples.cells,
+        "BLOCK_SIZE": BLOCK_SIZE,
+    }
+
+    def new_list(*shape: int) -> Tensor:
+        return samples.keys.new_empty(shape, dtype=torch.int32)
+
+    counters = new_list(4 + all_cells).zero_()  # 4 and not 2, to keep the second part aligned
+    filled, lengths = counters[:2], counters[4:]
+    tickets = new_list(total)
+    launch(take_tickets_kernel, programs, **shared, lengths_ptr=lengths, tickets_ptr=tickets)
+
+    ranges = new_list(all_cells, 2)
     launch(
-        find_ranges_kernel,
-        cdiv(total, BLOCK_SIZE),
-        keys_ptr=keys,
-        permutation_ptr=permutation,
-        order_ptr=order,
+        reserve_ranges_kernel,
+        cdiv(all_cells, RESERVE_BLOCK),
+        lengths_ptr=lengths,
         ranges_ptr=ranges,
+        filled_ptr=filled,
+        all_cells=all_cells,
         total=total,
-        count=count,
-        cells=samples.cells,
-        BLOCK_SIZE=BLOCK_SIZE,
+        BLOCK_SIZE=RESERVE_BLOCK,
     )
-    return order, ranges
+
+    placed = new_list(total)
+    shared |= {"ranges_ptr": ranges, "placed_ptr": placed}
+    launch(place_samples_kernel, programs, **shared, tickets_ptr=tickets)
+    order = tickets  # whose work is done
+    launch(order_cells_kernel, programs, **shared, filled_ptr=filled, order_ptr=order, num_warps=8)
+    return CellIndex(order, ranges, filled)
+
+
+@triton.jit
+def cell_of(
+    keys_ptr: tl.tensor,
+    sample: tl.tensor,
+    mask: tl.tensor,
+    count: tl.tensor,
+    cells: tl.tensor,
+) -> tl.tuple:
+    """Each sample's cell among those of all planes, and whether it has one."""
+    key = tl.load(keys_ptr + sample, mask, other=NO_KEY)
+    plane = sample.to(tl.uint32) // count.to(tl.uint32)
+    return plane.to(tl.int64) * cells + key, key != NO_KEY
 
 
 @kernel
-def find_ranges_kernel(
+def take_tickets_kernel(
     keys_ptr: tl.tensor,
-    permutation_ptr: tl.tensor,
-    order_ptr: tl.tensor,
-    ranges_ptr: tl.tensor,
+    lengths_ptr: tl.tensor,
+    tickets_ptr: tl.tensor,
     total: tl.int32,
     count: tl.int32,
     cells: tl.int64,
     BLOCK_SIZE: tl.constexpr,
 ) -> None:
-    """Writes the ranges, and `order`, which is the permutation in 32 bits."""
+    # Backwards, because the end of what the last kernel wrote is still in the cache.
+    block = tl.num_programs(0) - 1 - tl.program_id(0)
+    sample = block * BLOCK_SIZE + tl.arange(0, BLOCK_SIZE)
+    cell, valid = cell_of(keys_ptr, sample, sample < total, count, cells)
+    ticket = tl.atomic_add(lengths_ptr + cell, 1, valid, sem="relaxed")
+    tl.store(tickets_ptr + sample, ticket, valid)
+
+
+@kernel
+def reserve_ranges_kernel(
+    lengths_ptr: tl.tensor,
+    ranges_ptr: tl.tensor,
+    filled_ptr: tl.tensor,
+    all_cells: tl.int64,
+    total: tl.int32,
+    BLOCK_SIZE: tl.constexpr,
+) -> None:
+    cell = tl.program_id(0).to(tl.int64) * BLOCK_SIZE + tl.arange(0, BLOCK_SIZE)
+    mask = cell < all_cells
+    length = tl.load(lengths_ptr + cell, mask, other=0)
+
+    usual = tl.where(length < CROWD, length, 0)
+    room = tl.sum(usual)
+    end = total - tl.atomic_add(filled_ptr + 1, room, sem="relaxed") - room + tl.cumsum(usual)
+
+    crowded = length - usual
+    room = tl.sum(crowded)
+    if room > 0:
+        crowded_end = tl.atomic_add(filled_ptr, room, sem="relaxed") + tl.cumsum(crowded)
+        end = tl.where(length < CROWD, end, crowded_end)
+
+    pair_ptr = ranges_ptr + cell[:, None] * 2 + tl.arange(0, 2)[None, :]
+    tl.store(pair_ptr, tl.join(end - length, end), mask[:, None])
+
+
+@kernel
+def place_samples_kernel(
+    keys_ptr: tl.tensor,
+    tickets_ptr: tl.tensor,
+    ranges_ptr: tl.tensor,
+    placed_ptr: tl.tensor,
+    total: tl.int32,
+    count: tl.int32,
+    cells: tl.int64,
+    BLOCK_SIZE: tl.constexpr,
+) -> None:
+    sample = tl.program_id(0) * BLOCK_SIZE + tl.arange(0, BLOCK_SIZE)
+    ticket = tl.load(tickets_ptr + sample, sample < total, other=0)
+    cell, valid = cell_of(keys_ptr, sample, sample < total, count, cells)
+    begin = tl.load(ranges_ptr + cell * 2, valid, other=0)
+    tl.store(placed_ptr + tl.where(valid, begin + ticket, 0), sample, valid)
+
+
+@kernel
+def order_cells_kernel(
+    keys_ptr: tl.tensor,
+    ranges_ptr: tl.tensor,
+    filled_ptr: tl.tensor,
+    placed_ptr: tl.tensor,
+    order_ptr: tl.tensor,
+    total: tl.int32,
+    count: tl.int32,
+    cells: tl.int64,
+    BLOCK_SIZE: tl.constexpr,
+) -> None:
+    """A sample's place in its cell is the number of earlier samples there."""
     at = tl.program_id(0) * BLOCK_SIZE + tl.arange(0, BLOCK_SIZE)
-    mask, has_before, has_after = at < total, (at > 0) & (at < total), at + 1 < total
-    key = load_key(keys_ptr, at, mask)
-    sample = tl.load(permutation_ptr + at, mask, other=0).to(tl.int32)
-    tl.store(order_ptr + at, sample, mask)
+    is_crowded = at < tl.load(filled_ptr)
+    is_usual = (at >= total - tl.load(filled_ptr + 1)) & (at < total)
+    sample = tl.load(placed_ptr + at, is_crowded | is_usual, other=0)
+    cell, _ = cell_of(keys_ptr, sample, is_usual, count, cells)
+    begin, length = load_range(ranges_ptr, cell, is_usual)
 
-    # A range ends where the key or the plane changes.
-    plane = sample // count
-    is_first = load_key(keys_ptr, at - 1, has_before) != key
-    sample_before = tl.load(permutation_ptr + at - 1, has_before, other=0).to(tl.int32)
-    is_first |= sample_before < plane * count
-    is_last = load_key(keys_ptr, at + 1, has_after) != key
-    sample_after = tl.load(permutation_ptr + at + 1, has_after, other=0).to(tl.int32)
-    is_last |= sample_after >= (plane + 1) * count
-
-    range_ptr = ranges_ptr + (plane * cells + key) * 2
-    tl.store(range_ptr, at, is_first & (key != NO_KEY))
-    tl.store(range_ptr + 1, at + 1, is_last & (key != NO_KEY))
+    place = tl.where(is_usual, begin, at)
+    for first in range(0, tl.max(length), 4):
+        for step in tl.static_range(4):
+            other = tl.load(placed_ptr + begin + first + step, first + step < length, other=total)
+            place += (other < sample).to(tl.int32)
+    tl.store(order_ptr + place, sample, is_crowded | is_usual)

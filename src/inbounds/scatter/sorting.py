@@ -1,7 +1,7 @@
 """Scatter-add for many channels: sort the samples by cell, then let each pixel gather its own."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
@@ -11,20 +11,13 @@ from inbounds._base.errors import ArgumentError
 from inbounds.kernels.indexing import cdiv, divmod32
 from inbounds.kernels.layout import element_offset, is_planar
 from inbounds.runtime.launch import kernel, launch
-from inbounds.scatter.records import NO_KEY, corner_share, load_key, load_record, padded_index
+from inbounds.scatter.crowds import load_crowd_sum, sum_crowds
+from inbounds.scatter.records import load_record, padded_index
 from inbounds.scatter.samples import StoredSamples
-from inbounds.scatter.segments import (
-    load_range,
-    load_vectors,
-    segment_of,
-    split_channels,
-    store_segment,
-    thread_channels,
-)
-from inbounds.scatter.sorted_index import sort_by_cell
+from inbounds.scatter.sorted_index import CROWD, sort_by_cell
+from inbounds.scatter.threads import load_range, load_vectors, split_channels, thread_channels
 
-LONGEST_SORT = 2**31 - 2**12  # positions in the sorted list are 32-bit
-SEGMENT = tl.constexpr(128)
+LONGEST_SORT = 2**31 - 2**13  # positions in the sorted list are 32-bit
 STRIP = 4
 FULL_GPU = 2**17  # threads
 
@@ -36,7 +29,8 @@ class SortedPlane(NamedTuple):
     ranges_ptr: tl.tensor
     records_ptr: tl.tensor
     source_ptr: tl.tensor  # at the plane's first row, and the thread's first channel
-    segments_ptr: tl.tensor  # at the thread's first channel
+    crowd_exponents_ptr: tl.tensor  # both at the thread's first channel
+    crowd_sums_ptr: tl.tensor
     first_sample: tl.tensor
 
 
@@ -62,35 +56,13 @@ def write_sums(out: Tensor, samples: StoredSamples, source: Tensor) -> None:
 
 def _sort_and_gather(out: Tensor, samples: StoredSamples, source: Tensor) -> None:
     batch, groups, count = samples.shape
-    total, channels = samples.keys.numel(), out.shape[2] // groups
-    order, ranges = sort_by_cell(samples)
+    channels = out.shape[2] // groups
+    index = sort_by_cell(samples)
+    crowds = sum_crowds(samples, source, index)
 
     split = split_channels(source, channels)
     warps = 1 if split.threads_per_pixel == 8 and not is_planar(out) else 2
     pixels_per_program = 32 * warps // split.threads_per_pixel
-    slots = cdiv(total, SEGMENT.value)
-    shared: dict[str, Any] = {
-        "order_ptr": order,
-        "ranges_ptr": ranges,
-        "records_ptr": samples.records,
-        "source_ptr": source,
-        "segments_ptr": samples.records.new_empty((slots, 1 << samples.axes, channels)),
-        "count": count,
-        "cells": samples.cells,
-        "FORMAT": samples.format,
-        **samples.plane_constants(out.shape[2]),
-        "VECTOR": split.vector,
-        "THREADS_PER_PIXEL": split.threads_per_pixel,
-        "THREADS": 32 * warps,
-        "num_warps": warps,
-    }
-    launch(
-        sum_segments_kernel,
-        cdiv(slots, pixels_per_program) * split.channel_blocks,
-        **shared,
-        keys_ptr=samples.keys,
-        total=total,
-    )
 
     # A thread walks down a strip of pixels. The strip's height changes no sum, only how work is
     # shared, so it may depend on the batch: small problems get short strips to fill the GPU.
@@ -103,83 +75,48 @@ def _sort_and_gather(out: Tensor, samples: StoredSamples, source: Tensor) -> Non
     launch(
         gather_sorted_kernel,
         batch * groups * cdiv(columns, pixels_per_program) * split.channel_blocks,
-        **shared,
+        any_alignment=("out_ptr",) * is_planar(out),
+        order_ptr=index.order,
+        ranges_ptr=index.ranges,
+        records_ptr=samples.records,
+        source_ptr=source,
+        crowd_exponents_ptr=crowds.exponents,
+        crowd_sums_ptr=crowds.sums,
         out_ptr=out,
+        count=count,
+        cells=samples.cells,
         depth=depth,
         height=height,
         width=width,
         strip=strip,
+        FORMAT=samples.format,
+        **samples.plane_constants(out.shape[2]),
+        VECTOR=split.vector,
+        THREADS_PER_PIXEL=split.threads_per_pixel,
+        THREADS=32 * warps,
         OUT_PLANAR=is_planar(out),
         UNROLL=min(16 // split.vector, 4) if samples.axes else 1,
+        num_warps=warps,
     )
 
 
-@kernel
-def sum_segments_kernel(
-    order_ptr: tl.tensor,
-    ranges_ptr: tl.tensor,
-    records_ptr: tl.tensor,
-    source_ptr: tl.tensor,
-    segments_ptr: tl.tensor,
-    keys_ptr: tl.tensor,
-    total: tl.int32,
-    count: tl.int32,
-    cells: tl.int64,
-    FORMAT: tl.constexpr,
-    AXES: tl.constexpr,
-    REPEAT: tl.constexpr,
-    GROUPS: tl.constexpr,
-    CHANNELS: tl.constexpr,
-    VECTOR: tl.constexpr,
-    THREADS_PER_PIXEL: tl.constexpr,
-    THREADS: tl.constexpr,
-) -> None:
-    FLOAT: tl.constexpr = segments_ptr.dtype.element_ty
-    CHANNEL_BLOCKS: tl.constexpr = (CHANNELS - 1) // (THREADS_PER_PIXEL * VECTOR) + 1
-    block, channel_block = divmod32(tl.program_id(0), CHANNEL_BLOCKS)
-    slot, channel = thread_channels(channel_block, VECTOR, THREADS_PER_PIXEL, THREADS)
-    slot += block * (THREADS // THREADS_PER_PIXEL)
-    mask = (slot * SEGMENT < total) & (channel < CHANNELS)
-
-    anchor = tl.load(order_ptr + slot * SEGMENT, mask, other=0)
-    key, plane = load_key(keys_ptr, anchor, mask), (anchor // count).to(tl.int64)
-    begin, length = load_range(ranges_ptr, plane * cells + key, key != NO_KEY)
-    start, full = segment_of(slot, begin, length, SEGMENT)
-
-    if tl.max(full.to(tl.int32)) > 0:
-        first_row = plane // GROUPS * (count // REPEAT)
-        plane_ptr = source_ptr + (first_row * GROUPS + plane % GROUPS) * CHANNELS
-        sums = (tl.zeros((THREADS, VECTOR), FLOAT),) * (1 << AXES)
-        for step in range(SEGMENT):
-            sample = tl.load(order_ptr + start + step, full, other=0)
-            record = load_record(records_ptr, sample, full, FORMAT)
-            row = (sample - plane * count) // REPEAT
-            row_ptr = plane_ptr + row * (GROUPS * CHANNELS)
-            value = load_vectors(row_ptr + channel, full, VECTOR).to(FLOAT)
-            updated: tl.tuple = ()
-            for corner in tl.static_range(1 << AXES):
-                weight = record.weight * corner_share(record.fractions, corner, AXES)
-                updated += (tl.fma(value, weight[:, None], sums[corner]),)
-            sums = updated
-        store_segment(segments_ptr + channel, slot, sums, full, CHANNELS)
-
-
 @triton.jit
-def _add_segments(
+def _add_crowd(
     total: tl.tensor,
     plane: SortedPlane,
     begin: tl.tensor,
     length: tl.tensor,
-    CORNER: tl.constexpr,
+    corner: tl.tensor,
     AXES: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> tl.tensor:
-    """Add one corner of a cell's full segments."""
-    slot = tl.cdiv(begin, SEGMENT).to(tl.int64)
-    for segment in range(tl.max(length // SEGMENT)):
-        first_ptr = plane.segments_ptr + ((slot + segment) * (1 << AXES) + CORNER) * CHANNELS
-        total += load_vectors(first_ptr, segment < length // SEGMENT, total.shape[1])
-    return total
+    """Add one corner of each cell that is crowded."""
+    PARTS: tl.constexpr = 2 if total.dtype == tl.float64 else 1
+    exponents_ptr, sums_ptr = plane.crowd_exponents_ptr, plane.crowd_sums_ptr
+    crowd = load_crowd_sum(
+        exponents_ptr, sums_ptr, begin, length, corner, AXES, CHANNELS, PARTS, total.shape[1]
+    )
+    return total + crowd.to(total.dtype)
 
 
 @triton.jit
@@ -207,17 +144,21 @@ def _add_cells(
     if AXES > 0:
         left_begin, left_length = load_range(plane.ranges_ptr, cell - 1, mask)
 
-    # First the samples that are in no full segment: the cell's own, and then its neighbour's.
-    own, left = length % SEGMENT, left_length % SEGMENT
-    # One reduction over the block gives the loop's length and whether any cell has full segments.
-    longest = tl.max(tl.where((length | left_length) >= SEGMENT, 2 * SEGMENT, own + left))
-    own_from, left_from = begin + length - own, left_begin + left_length - left - own
+    # First the cell's own samples and then its neighbour's, unless they are crowded.
+    own, left = tl.where(length < CROWD, length, 0), tl.where(left_length < CROWD, left_length, 0)
+    # One reduction over the block gives the loop's length and, in a high bit, whether any is.
+    has_crowd = ((length | left_length) >= CROWD).to(tl.int32) * (2 * CROWD)
+    longest = tl.max(own + left + has_crowd)
+    any_crowd = longest >= 2 * CROWD
+    if any_crowd:
+        longest = tl.max(own + left)
+    left_from = left_begin - own
 
     for first_step in range(0, longest, UNROLL):
         for unrolled in tl.static_range(UNROLL):
             step = first_step + unrolled
             active, is_own = step < own + left, step < own
-            sample_ptr = plane.order_ptr + tl.where(is_own, own_from, left_from) + step
+            sample_ptr = plane.order_ptr + tl.where(is_own, begin, left_from) + step
             sample = tl.load(sample_ptr, active, other=0)
             fractions, weight = load_record(plane.records_ptr, sample, active, FORMAT)
             x, y, z = fractions
@@ -232,13 +173,15 @@ def _add_cells(
                 weight *= 1 - y
             upper = tl.fma(value, weight[:, None], upper)
 
-    if longest == 2 * SEGMENT:
-        CORNER: tl.constexpr = 4 * LAYER
-        upper = _add_segments(upper, plane, begin, length, CORNER, AXES, CHANNELS)
-        if AXES > 0:
-            upper = _add_segments(upper, plane, left_begin, left_length, CORNER + 1, AXES, CHANNELS)
-            lower = _add_segments(lower, plane, begin, length, CORNER + 2, AXES, CHANNELS)
-            lower = _add_segments(lower, plane, left_begin, left_length, CORNER + 3, AXES, CHANNELS)
+    if any_crowd:
+        for side in range(2 if AXES > 0 else 1):
+            first, size = (
+                tl.where(side == 0, begin, left_begin),
+                tl.where(side == 0, length, left_length),
+            )
+            upper = _add_crowd(upper, plane, first, size, 4 * LAYER + side, AXES, CHANNELS)
+            if AXES > 0:
+                lower = _add_crowd(lower, plane, first, size, 4 * LAYER + side + 2, AXES, CHANNELS)
     return upper, lower
 
 
@@ -248,7 +191,8 @@ def gather_sorted_kernel(
     ranges_ptr: tl.tensor,
     records_ptr: tl.tensor,
     source_ptr: tl.tensor,
-    segments_ptr: tl.tensor,
+    crowd_exponents_ptr: tl.tensor,
+    crowd_sums_ptr: tl.tensor,
     out_ptr: tl.tensor,
     count: tl.int32,
     cells: tl.int64,
@@ -283,12 +227,13 @@ def gather_sorted_kernel(
         ranges_ptr=ranges_ptr,
         records_ptr=records_ptr,
         source_ptr=source_ptr + (image * (count // REPEAT) * GROUPS + group) * CHANNELS + channel,
-        segments_ptr=segments_ptr + channel,
+        crowd_exponents_ptr=crowd_exponents_ptr + channel,
+        crowd_sums_ptr=crowd_sums_ptr + channel,
         first_sample=(plane_index * count).to(tl.int32),
     )
     out_channel = (group * CHANNELS + channel)[:, None] + tl.arange(0, VECTOR)[None, :]
     pixels = depth * height * width
-    zero = tl.zeros((THREADS, VECTOR), segments_ptr.dtype.element_ty)
+    zero = tl.zeros((THREADS, VECTOR), records_ptr.dtype.element_ty)
 
     if AXES == 0:
         for step in range(strip):

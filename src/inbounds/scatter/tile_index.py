@@ -57,7 +57,7 @@ def sort_by_tile(samples: StoredSamples, count: int, tile: int) -> TileIndex:
     cell_of = cell_of.cumsum(0, dtype=cell_of.dtype)
 
     starts = cell_of.new_empty(count + 1)
-    ranges = cell_of.new_zeros((samples.cells // tile, RANGES.value, 2))
+    ranges = cell_of.new_empty((samples.cells // tile, RANGES.value, 2)).zero_()
     launch(
         find_tile_ranges_kernel,
         programs,

@@ -10,23 +10,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.kernels.indexing import cdiv, divmod32
 from inbounds.runtime.launch import kernel, launch
-from inbounds.scatter.records import NO_KEY, load_key
+from inbounds.scatter.records import load_key
 from inbounds.scatter.samples import StoredSamples
-from inbounds.scatter.segments import (
-    load_range,
-    load_vectors,
-    segment_of,
-    split_channels,
-    store_segment,
-    thread_channels,
-)
+from inbounds.scatter.segments import SEGMENT, STRIDE, load_cell, sum_samples, sum_segments
 from inbounds.scatter.sums import round_region, sums_for, zero_region
+from inbounds.scatter.threads import load_range, load_vectors, split_channels, thread_channels
 from inbounds.scatter.tile_index import RANGES, sort_by_tile
 
-SEGMENT = tl.constexpr(16)
-SEGMENT_WARPS = 2
 TILE_WARPS = 4
 
 
@@ -36,74 +27,27 @@ def write_sums(out: Tensor, samples: StoredSamples, source: Tensor, tile: int) -
     index = sort_by_tile(samples, count, tile)
 
     split = split_channels(samples.records, channels)  # at the width of the atomics
-    slots = cdiv(count, SEGMENT.value)
-    shared = {
-        "order_ptr": index.order,
-        "starts_ptr": index.starts,
-        "shares_ptr": samples.records,
-        "source_ptr": source,
-        "segments_ptr": samples.records.new_empty((slots, corners, channels)),
-        "keys_ptr": samples.keys,
-        "CORNERS": corners,
-        "CHANNELS": channels,
-        "VECTOR": split.vector,
-    }
-    launch(
-        sum_cell_segments_kernel,
-        cdiv(slots, 32 * SEGMENT_WARPS // split.threads_per_pixel) * split.channel_blocks,
-        **shared,
-        cell_of_ptr=index.cell_of,
-        count=count,
-        THREADS_PER_PIXEL=split.threads_per_pixel,
-        THREADS=32 * SEGMENT_WARPS,
-        num_warps=SEGMENT_WARPS,
-    )
     launch(
         add_tile_kernel,
         len(index.ranges),
-        **shared,
+        order_ptr=index.order,
+        starts_ptr=index.starts,
+        shares_ptr=samples.records,
+        source_ptr=source,
+        segments_ptr=sum_segments(samples, source, index),
+        keys_ptr=samples.keys,
         ranges_ptr=index.ranges,
         sums_ptr=sums_for(out),
         out_ptr=out,
+        CORNERS=corners,
+        CHANNELS=channels,
+        VECTOR=split.vector,
         # No thread idles to round a row up to a power of two.
         THREADS_PER_PIXEL=min(split.threads_per_pixel, channels // split.vector),
         TILE=tile,
         THREADS=32 * TILE_WARPS,
         num_warps=TILE_WARPS,
     )
-
-
-@triton.jit
-def _sum_samples(
-    order_ptr: tl.tensor,
-    shares_ptr: tl.tensor,
-    source_ptr: tl.tensor,
-    length: tl.tensor,
-    longest: tl.tensor,
-    CORNERS: tl.constexpr,
-    CHANNELS: tl.constexpr,
-    VECTOR: tl.constexpr,
-) -> tl.tuple:
-    """For each corner, the sum of `length` samples, starting at `order_ptr`."""
-    FLOAT: tl.constexpr = shares_ptr.dtype.element_ty
-    sums = (tl.zeros((length.shape[0], VECTOR), FLOAT),) * CORNERS
-    for step in range(longest):
-        active = step < length
-        sample = tl.load(order_ptr + step, active, other=0)
-        value = load_vectors(source_ptr + sample * CHANNELS, active, VECTOR).to(FLOAT)
-        updated: tl.tuple = ()
-        for corner in tl.static_range(CORNERS):
-            share = tl.load(shares_ptr + sample * CORNERS + corner, active, other=0.0)
-            updated += (tl.fma(value, share[:, None], sums[corner]),)
-        sums = updated
-    return sums
-
-
-@triton.jit
-def _load_cell(starts_ptr: tl.tensor, cell: tl.tensor, mask: tl.tensor) -> tl.tuple:
-    """Where a cell's samples begin and how many it has."""
-    begin = tl.load(starts_ptr + cell, mask, other=0)
-    return begin, tl.load(starts_ptr + cell + 1, mask, other=0) - begin
 
 
 @triton.jit
@@ -114,47 +58,6 @@ def _find_range(ends: tl.tensor, number: tl.tensor) -> tl.tensor:
         passed = tl.gather(ends, found + ((1 << bit) - 1), 0) <= number
         found += passed.to(tl.int32) << bit
     return found
-
-
-@kernel
-def sum_cell_segments_kernel(
-    order_ptr: tl.tensor,
-    starts_ptr: tl.tensor,
-    shares_ptr: tl.tensor,
-    source_ptr: tl.tensor,
-    segments_ptr: tl.tensor,
-    cell_of_ptr: tl.tensor,
-    keys_ptr: tl.tensor,
-    count: tl.int64,
-    CORNERS: tl.constexpr,
-    CHANNELS: tl.constexpr,
-    VECTOR: tl.constexpr,
-    THREADS_PER_PIXEL: tl.constexpr,
-    THREADS: tl.constexpr,
-) -> None:
-    CHANNEL_BLOCKS: tl.constexpr = (CHANNELS - 1) // (THREADS_PER_PIXEL * VECTOR) + 1
-    block, channel_block = divmod32(tl.program_id(0), CHANNEL_BLOCKS)
-    slot, channel = thread_channels(channel_block, VECTOR, THREADS_PER_PIXEL, THREADS)
-    slot += block * (THREADS // THREADS_PER_PIXEL)
-    mask = (slot * SEGMENT < count) & (channel < CHANNELS)
-
-    cell = tl.load(cell_of_ptr + slot * SEGMENT, mask, other=0)
-    begin, cell_length = _load_cell(starts_ptr, cell, mask)
-    start, full = segment_of(slot, begin, cell_length, SEGMENT)
-    full &= load_key(keys_ptr, tl.load(order_ptr + start, full, other=0) * CORNERS, full) != NO_KEY
-
-    length = tl.where(full, SEGMENT, 0)
-    sums = _sum_samples(
-        order_ptr=order_ptr + start,
-        shares_ptr=shares_ptr,
-        source_ptr=source_ptr + channel,
-        length=length,
-        longest=tl.max(length),
-        CORNERS=CORNERS,
-        CHANNELS=CHANNELS,
-        VECTOR=VECTOR,
-    )
-    store_segment(segments_ptr + channel, slot, sums, full, CHANNELS)
 
 
 @kernel
@@ -198,7 +101,7 @@ def add_tile_kernel(
             cell = number + tl.gather(firsts + sizes - ends, found, 0)
 
             # The cell's pixels, counted from the start of the tile.
-            begin, length = _load_cell(starts_ptr, cell, mask)
+            begin, length = load_cell(starts_ptr, cell, mask)
             first_sample = tl.load(order_ptr + begin, mask, other=0)
             pixels: tl.tuple = ()
             for corner in tl.static_range(CORNERS):
@@ -206,7 +109,7 @@ def add_tile_kernel(
 
             # The samples that are in no full segment, and then the segments.
             longest = tl.max(length)
-            sums = _sum_samples(
+            sums = sum_samples(
                 order_ptr=order_ptr + begin + length - length % SEGMENT,
                 shares_ptr=shares_ptr,
                 source_ptr=source_ptr + channel,
@@ -218,13 +121,13 @@ def add_tile_kernel(
             )
             slot = tl.cdiv(begin, SEGMENT).to(tl.int64)
             slot_ptr = segments_ptr + slot * (CORNERS * CHANNELS) + channel
-            for segment in range(longest // SEGMENT):
+            for segment in range(0, longest // SEGMENT, STRIDE):
                 updated: tl.tuple = ()
                 for corner in tl.static_range(CORNERS):
                     corner_ptr = slot_ptr + corner * CHANNELS
                     part = load_vectors(corner_ptr, segment < length // SEGMENT, VECTOR)
                     updated += (sums[corner] + part,)
-                sums, slot_ptr = updated, slot_ptr + CORNERS * CHANNELS
+                sums, slot_ptr = updated, slot_ptr + STRIDE * CORNERS * CHANNELS
 
             # As late as can be, so that the zeros stay in the cache.
             if (done == 0) & (channel_block == 0):

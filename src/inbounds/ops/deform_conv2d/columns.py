@@ -16,6 +16,8 @@ from inbounds.runtime.launch import kernel, launch
 from inbounds.scatter.records import store_bilinear_sample
 from inbounds.scatter.samples import StoredSamples
 
+SLICES = ("offset_ptr", "mask_ptr")  # of a batch, which may start anywhere
+
 
 class Columns:
     """The columns of some images, held at the start of a workspace."""
@@ -53,7 +55,9 @@ class Columns:
     def sample(self) -> None:
         """Fill `values`."""
         programs, block = self._blocks(backward=False)
-        launch(deform_conv2d_forward_kernel, programs, **self._shared, **block)
+        launch(
+            deform_conv2d_forward_kernel, programs, any_alignment=SLICES, **self._shared, **block
+        )
 
     def backward(
         self,
@@ -66,6 +70,7 @@ class Columns:
         launch(
             deform_conv2d_backward_kernel,
             programs,
+            any_alignment=(*SLICES, "grad_offset_ptr", "grad_mask_ptr"),
             grad_offset_ptr=grad_offset,
             grad_mask_ptr=grad_mask,
             keys_ptr=samples and samples.keys,

@@ -8,6 +8,7 @@ from inbounds.ops.deform_conv2d.reference import reference
 from inbounds.runtime import checks
 from inbounds.runtime.autocast import autocast_coordinates, under_autocast
 from inbounds.runtime.backends import Backend
+from inbounds.runtime.dtypes import HALVES, accumulation_dtype
 from inbounds.runtime.operator import Operator
 from inbounds.runtime.signature import Output, Signature
 from inbounds.runtime.window import output_size, pair
@@ -28,7 +29,8 @@ def deform_conv2d(
     """A convolution whose taps are displaced, as ``torchvision.ops.deform_conv2d``.
 
     A tap with a NaN or infinite offset is zero and has no gradient, like one outside the image.
-    Under autocast the weight and bias take the input's dtype; the offset and mask stay precise.
+    Under autocast the products are in the input's dtype. The offset and mask stay precise, and so
+    do the gradients of a float32 weight and bias.
 
     Args:
         input: (N, C, H, W), in any floating dtype and with any strides.
@@ -48,9 +50,12 @@ def deform_conv2d(
     optional = {name: t for name, t in (("bias", bias), ("mask", mask)) if t is not None}
     checks.tensors(input=input, offset=offset, weight=weight, **optional)
     if under_autocast(input):
-        weight, offset = weight.to(input.dtype), autocast_coordinates(offset, input)
-        bias = None if bias is None else bias.to(input.dtype)
+        weight, offset = _autocast_parameter(weight, input), autocast_coordinates(offset, input)
+        bias = None if bias is None else _autocast_parameter(bias, input)
         mask = None if mask is None else autocast_coordinates(mask, input)
+    elif input.dtype in HALVES:
+        checks.dtype("weight", weight, "input", input.dtype, or_float32=False)
+        checks.dtype("bias", bias, "input", input.dtype, or_float32=False)
     return OPERATOR(
         backend,
         input,
@@ -62,6 +67,12 @@ def deform_conv2d(
         pair("padding", padding),
         pair("dilation", dilation),
     )
+
+
+def _autocast_parameter(parameter: Tensor, input: Tensor) -> Tensor:
+    """A float32 one stays so. Its gradient sums over every pixel, and would overflow float16."""
+    is_precise = parameter.dtype == accumulation_dtype(input.dtype)
+    return parameter if is_precise else parameter.to(input.dtype)
 
 
 def check_arguments(
@@ -77,7 +88,7 @@ def check_arguments(
     checks.same_device(input=input, offset=offset, mask=mask, weight=weight, bias=bias)
     checks.floating("input", input)
     for name, tensor in (("offset", offset), ("mask", mask), ("weight", weight), ("bias", bias)):
-        checks.dtype(name, tensor, "input", input.dtype, or_float32=name in ("offset", "mask"))
+        checks.dtype(name, tensor, "input", input.dtype, or_float32=True)
     checks.dimensions("input", input, {4: "(N, C, H, W)"})
     checks.dimensions("weight", weight, {4: "(C_out, C / groups, kH, kW)"})
     checks.dimensions("offset", offset, {4: "(N, offset_groups * kH * kW * 2, H_out, W_out)"})

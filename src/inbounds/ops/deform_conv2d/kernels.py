@@ -17,8 +17,8 @@ from inbounds.runtime.dtypes import accumulation_dtype
 from inbounds.scatter.methods import write_sums
 from inbounds.scatter.samples import StoredSamples
 
-INDEX_BYTES = 56  # what sorting needs for each sample, at its peak
-SMALLEST_WORKSPACE, LARGEST_WORKSPACE = 32 << 20, 512 << 20
+INDEX_BYTES = 32  # what sorting needs for each sample, at its peak
+SMALL_WORKSPACE, MODEST_WORKSPACE, LARGE_WORKSPACE = 16 << 20, 256 << 20, 512 << 20
 
 
 def forward(
@@ -30,7 +30,7 @@ def forward(
     mask: Tensor | None,
     *window: Sequence[int],
 ) -> None:
-    products = products_for(weight, input.shape[1])
+    products = products_for(weight, input)
     chunks = _chunks(input, offset, weight, mask, window, copies=products.copies, sorts=False)
     for images, columns in chunks:
         columns.sample()
@@ -56,7 +56,7 @@ def backward(
     if grad_weight is None and not through_columns:
         return
 
-    products, weight_total = products_for(weight, input.shape[1]), None
+    products, weight_total = products_for(weight, input), None
     sorts = grad_input is not None
     chunks = _chunks(input, offset, weight, mask, window, copies=products.copies, sorts=sorts)
     for images, columns in chunks:
@@ -97,12 +97,18 @@ def _chunks(
     copies: int,
     sorts: bool,
 ) -> Iterator[tuple[slice, Columns]]:
-    """Split the batch so that a chunk needs a little over half the memory of all its columns."""
+    """Split the batch into chunks of equal size.
+
+    A large batch's chunk needs a little over half the memory of all the columns, which torchvision
+    holds at once. A modest one's may need twice that memory, since each chunk costs host time.
+    """
     batch, channels = input.shape[:2]
     taps, pixels = weight.shape[2] * weight.shape[3], offset.shape[2] * offset.shape[3]
     column_bytes = pixels * taps * channels * input.element_size()
     image_bytes = copies * column_bytes + sorts * INDEX_BYTES * offset[0].numel() // 2
-    allowed = min(max(batch * column_bytes * 5 // 8, SMALLEST_WORKSPACE), LARGEST_WORKSPACE)
+    all_columns = batch * column_bytes
+    allowed = min(all_columns * 5 // 8, LARGE_WORKSPACE)
+    allowed = max(allowed, min(2 * all_columns, MODEST_WORKSPACE), SMALL_WORKSPACE)
     step = cdiv(batch, cdiv(batch, max(allowed // image_bytes, 1)))
 
     workspace = input.new_empty((step * pixels, taps, channels))

@@ -14,11 +14,13 @@ from inbounds.runtime.dtypes import HALVES, accumulation_dtype
 class Grouped:
     """One matrix product for each group. With a single group nothing is copied."""
 
-    def __init__(self, weight: Tensor, groups: int) -> None:
-        self.groups, self.dtype, self.copies = groups, weight.dtype, min(groups, 2)
-        # (groups, filters, taps * channels)
-        self.weight = weight.flatten(2).transpose(1, 2).flatten(1).unflatten(0, (groups, -1))
-        self.weight = self.weight.contiguous()
+    def __init__(self, weight: Tensor, groups: int, dtype: torch.dtype) -> None:
+        self.groups, self.dtype, self.copies = groups, dtype, min(groups, 2)
+        by_tap = weight.permute(0, 2, 3, 1)
+        by_tap = weight.new_empty(by_tap.shape, dtype=dtype).copy_(by_tap)
+        self.weight = by_tap.flatten(1).unflatten(
+            0, (groups, -1)
+        )  # groups, filters, taps * channels
 
     def _by_group(self, tensor: Tensor) -> Tensor:
         """(pixels, [taps,] channels) as (groups, pixels, everything else)."""
@@ -29,7 +31,7 @@ class Grouped:
         if bias is None:
             out = torch.bmm(left, right)
         else:
-            out = torch.baddbmm(bias.reshape(self.groups, 1, -1), left, right)
+            out = torch.baddbmm(bias.to(self.dtype).reshape(self.groups, 1, -1), left, right)
         return out.transpose(0, 1).flatten(1).contiguous()
 
     def weight_gradient(self, grad_out: Tensor, columns: Tensor) -> Tensor:
@@ -51,8 +53,9 @@ class Grouped:
             out.unflatten(2, (self.groups, -1)).copy_(product.movedim(0, 2))
 
 
-def products_for(weight: Tensor, channels: int) -> Grouped | Depthwise:
+def products_for(weight: Tensor, input: Tensor) -> Grouped | Depthwise:
     """Its `copies` is how many times the columns are in memory at once."""
+    channels = input.shape[1]
     if weight.shape[:2] == (channels, 1):
         return Depthwise(weight)
-    return Grouped(weight, channels // weight.shape[1])
+    return Grouped(weight, channels // weight.shape[1], input.dtype)

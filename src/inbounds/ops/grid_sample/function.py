@@ -37,8 +37,8 @@ def grid_sample(
         padding_mode: what lies outside the input: ``"zeros"``, ``"border"`` or ``"reflection"``.
         align_corners: whether -1 and 1 are the centres of the outermost pixels, not their outer
             edges. Left out, it is False, with a warning as in PyTorch.
-        backend: ``"auto"`` is Triton on CUDA and plain PyTorch elsewhere. ``"triton"`` and
-            ``"reference"`` force one of the two.
+        backend: ``"auto"`` is Triton on a GPU where that works, and plain PyTorch elsewhere, unless
+            ``INBOUNDS_BACKEND`` says otherwise. ``"triton"`` and ``"reference"`` force one of them.
 
     Returns:
         (N, C, H_out, W_out) or (N, C, D_out, H_out, W_out), contiguous, in the input's dtype.

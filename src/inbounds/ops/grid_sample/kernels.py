@@ -11,11 +11,18 @@ from torch import Tensor
 from inbounds.kernels.floats import accumulator
 from inbounds.kernels.indexing import cdiv, divmod32
 from inbounds.kernels.layout import aligned_contiguous, as_positions
-from inbounds.ops.grid_sample.taps import Sampling, corner_of, load_taps, read_grid_sample
+from inbounds.ops.grid_sample.taps import (
+    Sampling,
+    corner_of,
+    load_taps,
+    read_footprint,
+    read_grid_sample,
+)
 from inbounds.runtime.launch import kernel, launch
-from inbounds.scatter.methods import write_sums
+from inbounds.scatter.methods import peaks_for, write_sums
 from inbounds.scatter.records import PlaneSize
-from inbounds.scatter.samples import Samples
+from inbounds.scatter.samples import Footprints, Samples
+from inbounds.scatter.units import count_patches, find_runs, note_peaks
 
 LOADS_IN_FLIGHT = 32
 TAPS_PER_AXIS = {"nearest": 1, "bilinear": 2, "bicubic": 4}
@@ -42,34 +49,44 @@ def backward(
     grad_out = as_positions(grad_out)
     batch, count, _ = grad_out.shape
 
+    samples, peaks = None, None
+    if grad_input is not None:
+        grad_input, samples = as_positions(grad_input), _samples(input, grid, sampling)
+        peaks = peaks_for(grad_input, samples)
     if grad_grid is not None and sampling.mode == "nearest":
         grad_grid.zero_()
-    elif grad_grid is not None:
+        grad_grid = None
+
+    if grad_grid is not None or peaks is not None:
         launch(
             grid_sample_backward_kernel,
             batch * cdiv(count, shared["BLOCK_SIZE"]),
             grad_grid_ptr=grad_grid,
+            peaks_ptr=peaks,
             grad_out_ptr=grad_out,
             grad_out_batch_stride=grad_out.stride(0),
             grad_out_sample_stride=grad_out.stride(1),
             grad_out_channel_stride=grad_out.stride(2),
             **shared,
         )
+    if grad_input is not None and samples is not None:
+        write_sums(grad_input, samples, grad_out, peaks=peaks)
 
-    if grad_input is not None:
-        repeat = 16 if sampling.mode == "bicubic" else 1
-        samples = Samples(
-            shape=(batch, 1, count * repeat),
-            size=tuple(input.shape[2:]),
-            axes=sampling.axes if sampling.mode == "bilinear" else 0,
-            weighted=sampling.mode != "bilinear",
-            repeat=repeat,
-            keys=None,
-            records=aligned_contiguous(grid),
-            read=read_grid_sample,
-            format=sampling,
-        )
-        write_sums(as_positions(grad_input), samples, grad_out)
+
+def _samples(input: Tensor, grid: Tensor, sampling: Sampling) -> Samples:
+    repeat = 16 if sampling.mode == "bicubic" else 1
+    return Samples(
+        shape=(len(grid), 1, math.prod(grid.shape[1:-1]) * repeat),
+        size=tuple(input.shape[2:]),
+        axes=sampling.axes if sampling.mode == "bilinear" else 0,
+        weighted=sampling.mode != "bilinear",
+        repeat=repeat,
+        keys=None,
+        records=aligned_contiguous(grid),
+        read=read_grid_sample,
+        format=sampling,
+        footprints=Footprints(read_footprint, TAPS_PER_AXIS[sampling.mode]),
+    )
 
 
 def _shared_arguments(
@@ -102,6 +119,7 @@ def _shared_arguments(
     block_channels = min(channels, 8, LOADS_IN_FLIGHT // corners)
     warps = 8 if channels > 8 else 4
     return {
+        "any_alignment": ("input_ptr", "grid_ptr"),
         "input_ptr": input,
         "input_batch_stride": input.stride(0),
         "input_channel_stride": input.stride(1),
@@ -183,6 +201,7 @@ def grid_sample_forward_kernel(
 @kernel
 def grid_sample_backward_kernel(
     grad_grid_ptr: tl.tensor,
+    peaks_ptr: tl.tensor,
     grad_out_ptr: tl.tensor,
     grad_out_batch_stride: tl.int64,
     grad_out_sample_stride: tl.int64,
@@ -209,46 +228,55 @@ def grid_sample_backward_kernel(
     BLOCK_CHANNELS: tl.constexpr,
     BLOCK_SIZE: tl.constexpr,
 ) -> None:
-    """Writes the grid's gradient."""
+    """Writes the grid's gradient, and finds the scatter's peaks. Either may be None."""
     AXES: tl.constexpr = SAMPLING.axes
     if ONE_CHANNEL_BLOCK:
         channels = BLOCK_CHANNELS
     image, block = divmod32(tl.program_id(0), tl.cdiv(count, BLOCK_SIZE))
     sample = block * BLOCK_SIZE + tl.arange(0, BLOCK_SIZE)
-    index, mask = image * count + sample, sample < count
+    index, mask, size = image * count + sample, sample < count, PlaneSize(width, height, depth)
     point_ptr = grid_ptr + image * grid_batch_stride + sample * grid_sample_stride
-    taps = load_taps(point_ptr, grid_axis_stride, mask, PlaneSize(width, height, depth), SAMPLING)
+    taps = load_taps(point_ptr, grid_axis_stride, mask, size, SAMPLING)
     strides = (input_x_stride, input_y_stride, input_z_stride)
     grad_out_ptr += image * grad_out_batch_stride
     sample_grad_ptr = grad_out_ptr + sample * grad_out_sample_stride
+    if peaks_ptr is not None:
+        runs = find_runs(taps, size)
 
     # For each corner, its channels' dot product with the output's gradient.
     dots = (tl.zeros((BLOCK_SIZE,), FLOAT),) * CORNERS
     for first in range(0, channels, BLOCK_CHANNELS):
+        grads: tl.tuple = ()
         for c in tl.static_range(BLOCK_CHANNELS):
             channel = first + c
             exists = channel < channels
-            plane_ptr = input_ptr + image * input_batch_stride + channel * input_channel_stride
             channel_grad_ptr = sample_grad_ptr + channel * grad_out_channel_stride
-            grad_out = tl.load(channel_grad_ptr, mask & exists, other=0.0).to(FLOAT)
-            updated: tl.tuple = ()
-            for corner in tl.static_range(CORNERS):
-                offset, inside, _ = corner_of(taps, strides, corner, SLOPE_ALONG=None)
-                value = tl.load(plane_ptr + offset, inside & exists, other=0.0).to(FLOAT)
-                updated += (tl.fma(value, grad_out, dots[corner]),)
-            dots = updated
+            grads += (tl.load(channel_grad_ptr, mask & exists, other=0.0).to(FLOAT),)
+            if grad_grid_ptr is not None:
+                plane_ptr = input_ptr + image * input_batch_stride + channel * input_channel_stride
+                updated: tl.tuple = ()
+                for corner in tl.static_range(CORNERS):
+                    offset, inside, _ = corner_of(taps, strides, corner, SLOPE_ALONG=None)
+                    value = tl.load(plane_ptr + offset, inside & exists, other=0.0).to(FLOAT)
+                    updated += (tl.fma(value, grads[c], dots[corner]),)
+                dots = updated
+        if peaks_ptr is not None:
+            patches = count_patches(size)
+            first_ptr = peaks_ptr + (image * channels + first) * patches
+            note_peaks(first_ptr, patches, runs, grads, channels - first)
 
-    totals: tl.tuple = ()
-    for axis in tl.static_range(AXES):
-        total = tl.zeros((BLOCK_SIZE,), FLOAT)
-        for corner in tl.static_range(CORNERS):
-            _, inside, slope = corner_of(taps, strides, corner, SLOPE_ALONG=axis)
-            total = tl.where(inside, tl.fma(dots[corner], slope, total), total)
-        totals += (total,)
-
-    if AXES == 2:
-        pair_offset = index[:, None] * 2 + tl.arange(0, 2)[None, :]
-        tl.store(grad_grid_ptr + pair_offset, tl.join(totals[0], totals[1]), mask[:, None])
-    else:
+    if grad_grid_ptr is not None:
+        totals: tl.tuple = ()
         for axis in tl.static_range(AXES):
-            tl.store(grad_grid_ptr + index * AXES + axis, totals[axis], mask)
+            total = tl.zeros((BLOCK_SIZE,), FLOAT)
+            for corner in tl.static_range(CORNERS):
+                _, inside, slope = corner_of(taps, strides, corner, SLOPE_ALONG=axis)
+                total = tl.where(inside, tl.fma(dots[corner], slope, total), total)
+            totals += (total,)
+
+        if AXES == 2:
+            pair_offset = index[:, None] * 2 + tl.arange(0, 2)[None, :]
+            tl.store(grad_grid_ptr + pair_offset, tl.join(totals[0], totals[1]), mask[:, None])
+        else:
+            for axis in tl.static_range(AXES):
+                tl.store(grad_grid_ptr + index * AXES + axis, totals[axis], mask)

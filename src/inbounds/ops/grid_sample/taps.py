@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from inbounds.ops.grid_sample import reference
-from inbounds.scatter.records import NO_KEY, PlaneSize, Record, padded_index, weight_only
+from inbounds.scatter.records import NO_KEY, AxisTaps, PlaneSize, Record, padded_index, weight_only
 
 CUBIC = tl.constexpr(reference.CUBIC)
 
@@ -20,15 +20,6 @@ class Sampling(NamedTuple):
     align_corners: bool
     float64: bool  # whether coordinates and sums have 64 bits, and not 32
     int64: bool  # the same for offsets within one channel
-
-
-class AxisTaps(NamedTuple):
-    """A sample's 1, 2 or 4 taps along one axis. Each field has one entry for each."""
-
-    indices: tl.tuple
-    inside: tl.tuple
-    weights: tl.tuple
-    slopes: tl.tuple  # the weights' derivatives by the coordinate
 
 
 @triton.jit
@@ -172,6 +163,18 @@ def corner_of(
         else:
             offset, inside, weight = offset + step, inside & exists, weight * factor
     return offset, inside, weight
+
+
+@triton.jit
+def read_footprint(
+    grid_ptr: tl.tensor,
+    index: tl.tensor,
+    mask: tl.tensor,
+    size: PlaneSize,
+    SAMPLING: tl.constexpr,
+) -> tl.tuple:
+    """The `Footprints.read` of a contiguous grid."""
+    return load_taps(grid_ptr + index * SAMPLING.axes, 1, mask, size, SAMPLING)
 
 
 @triton.jit

@@ -279,7 +279,7 @@ class BoundedSparseDenseGrid(SparseDenseGrid):
         super()._load_from_state_dict(state_dict, prefix, *arguments)
         # A grid that was built on the meta device has an empty box until now.
         if self._box.device == self.device:
-            self._box.view(torch.float32).copy_(torch.tensor(self._corners))
+            self._box.view(torch.float32).copy_(torch.tensor(self._corners, device="cpu"))
         else:
             self._place_box()
 

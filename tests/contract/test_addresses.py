@@ -40,7 +40,7 @@ def faults(monkeypatch):
 
         def audited(self, *args, **kwargs):
             args, handle = list(args), args[pointers_at]
-            pointers, mask = np.broadcast_arrays(handle.data, args[mask_at].data)
+            pointers, mask = np.broadcast_arrays(handle.data, mask_at is None or args[mask_at].data)
             used = pointers[mask.astype(bool)]
             for tag in np.unique(used // TAG):
                 if not np.isin(used[used // TAG == tag] % TAG, allowed[int(tag) - 1]).all():
@@ -56,6 +56,7 @@ def faults(monkeypatch):
     audit("create_masked_load", 0, 1)
     audit("create_masked_store", 0, 2)
     audit("create_atomic_rmw", 1, 3)
+    audit("create_atomic_cas", 0, None)
     return found
 
 

@@ -82,11 +82,11 @@ def _batch(stretch: Steps, first_slot: int) -> Batch | None:
     # The workspace takes the slot of one of the tensors in it, and the others' slots stay empty.
     workspace_slot = min(lifetimes, default=-1)
     allocations: list[Allocate | None] = []
-    for slot, (_, step) in enumerate(made, first_slot):
+    for slot, (_, allocation) in enumerate(made, first_slot):
         if slot == workspace_slot:
-            allocations.append(Allocate((workspace_bytes,), (1,), torch.uint8, step.on_gpu))
+            allocations.append(Allocate((workspace_bytes,), (1,), torch.uint8, allocation.on_gpu))
         else:
-            allocations.append(None if slot in offsets else step)
+            allocations.append(None if slot in offsets else allocation)
 
     numbers: dict[int, int] = {}  # for each slot whose address the script needs
 
@@ -95,7 +95,7 @@ def _batch(stretch: Steps, first_slot: int) -> Batch | None:
             slot, offset = workspace_slot, offsets[slot] + offset
         return Parameter(numbers.setdefault(slot, len(numbers) + 1), offset)
 
-    commands = []
+    commands: list[Command] = []
     for step, _ in stretch:
         if isinstance(step, Zero):
             commands.append(

@@ -41,7 +41,7 @@ class Kernel:
         """All that decides which compiled form a launch needs."""
         form = [num_warps, *[arguments.get(name) for name in self.constants]]
         for name in self.pointers:
-            value = arguments.get(name)
+            value: Any = arguments.get(name)
             is_tensor = isinstance(value, Tensor)
             form.append(
                 (value.dtype, value.device, not value.data_ptr() % 16) if is_tensor else value

@@ -24,13 +24,9 @@ from inbounds.scatter.threads import load_range, load_vectors, split_channels, t
 
 PIECE = tl.constexpr(32)  # the positions of the list that one thread takes
 UNROLL = tl.constexpr(4)
+MEASURE, ADD, FINISH = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)  # one launch each
 WARPS = 4
 MOST_PROGRAMS = 1024  # they share what work there is, which is usually none
-
-
-class CrowdSums(NamedTuple):
-    exponents: Tensor  # (slots, channels): float64's exponent field for the largest magnitude
-    sums: Tensor  # (slots, corners, 1 or 2, channels), in units of that power of two
 
 
 class Piece(NamedTuple):
@@ -44,10 +40,13 @@ class Piece(NamedTuple):
     cell_length: tl.tensor
 
 
-def sum_crowds(samples: StoredSamples, source: Tensor, index: CellIndex) -> CrowdSums:
+def sum_crowds(samples: StoredSamples, source: Tensor, index: CellIndex) -> Tensor:
+    """(slots, corners, channels): what each crowded cell gives to each of its pixels."""
     _, groups, count = samples.shape
     total, channels = samples.keys.numel(), source.shape[2] // groups
     slots, parts = total // CROWD.value + 1, 2 if source.dtype == torch.float64 else 1
+    totals = samples.records.new_empty((slots, 1 << samples.axes, channels))
+    # The exponent field of the largest magnitude, and the sums in units of that power of two.
     exponents = index.order.new_empty((slots, channels)).zero_()
     sums = source.new_empty((slots, 1 << samples.axes, parts, channels), dtype=torch.float64)
 
@@ -63,6 +62,7 @@ def sum_crowds(samples: StoredSamples, source: Tensor, index: CellIndex) -> Crow
         "source_ptr": source,
         "exponents_ptr": exponents,
         "sums_ptr": sums,
+        "totals_ptr": totals,
         "count": count,
         "cells": samples.cells,
         "FORMAT": samples.format,
@@ -73,9 +73,9 @@ def sum_crowds(samples: StoredSamples, source: Tensor, index: CellIndex) -> Crow
         "THREADS": 32 * WARPS,
         "num_warps": WARPS,
     }
-    for measuring in (True, False):
-        launch(sum_crowds_kernel, blocks * split.channel_blocks, **shared, measuring=int(measuring))
-    return CrowdSums(exponents, sums)
+    for stage in (MEASURE, ADD, FINISH):
+        launch(sum_crowds_kernel, blocks * split.channel_blocks, **shared, stage=stage.value)
+    return totals
 
 
 @triton.jit
@@ -91,26 +91,8 @@ def _exponent_field(magnitude: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def load_crowd_sum(
-    exponents_ptr: tl.tensor,
-    sums_ptr: tl.tensor,
-    begin: tl.tensor,
-    length: tl.tensor,
-    corner: tl.tensor,
-    AXES: tl.constexpr,
-    CHANNELS: tl.constexpr,
-    PARTS: tl.constexpr,
-    VECTOR: tl.constexpr,
-) -> tl.tensor:
-    """What each crowded cell gives to one corner. The pointers are at a thread's first channel."""
-    slot, mask = tl.cdiv(begin, CROWD).to(tl.int64), length >= CROWD
-    first_ptr = sums_ptr + (slot * (1 << AXES) + corner) * (PARTS * CHANNELS)
-    total = load_vectors(first_ptr, mask, VECTOR)
-    if PARTS == 2:
-        total += load_vectors(first_ptr + CHANNELS, mask, VECTOR)
-    total *= _power_of_two(load_vectors(exponents_ptr + slot * CHANNELS, mask, VECTOR))
-    # Which NaN comes out of a sum could depend on its order.
-    return tl.where(total == total, total, float("nan"))
+def slot_of(begin: tl.tensor) -> tl.tensor:
+    return tl.cdiv(begin, CROWD).to(tl.int64)
 
 
 @triton.jit
@@ -129,8 +111,7 @@ def _find_piece(
     is_first = anchor - begin < PIECE
     start = tl.where(is_first, begin, anchor)
     length = tl.where(mask, tl.minimum(anchor + PIECE, begin + cell_length) - start, 0)
-    slot = tl.cdiv(begin, CROWD).to(tl.int64)
-    return Piece(mask, start, length, mask & is_first, slot, cell_length)
+    return Piece(mask, start, length, mask & is_first, slot_of(begin), cell_length)
 
 
 @triton.jit
@@ -167,9 +148,10 @@ def sum_crowds_kernel(
     source_ptr: tl.tensor,
     exponents_ptr: tl.tensor,
     sums_ptr: tl.tensor,
+    totals_ptr: tl.tensor,
     count: tl.int32,
     cells: tl.int64,
-    measuring: tl.int32,  # 1 to find the exponents and zero the sums, and then 0 to add
+    stage: tl.int32,
     FORMAT: tl.constexpr,
     AXES: tl.constexpr,
     REPEAT: tl.constexpr,
@@ -197,7 +179,7 @@ def sum_crowds_kernel(
         exponent_ptr = exponents_ptr + piece.slot[:, None] * CHANNELS + channels
         sum_ptr = sums_ptr + piece.slot[:, None] * (SUMS * CHANNELS) + channels
 
-        if measuring:
+        if stage == MEASURE:
             largest = tl.zeros((THREADS, VECTOR), records_ptr.dtype.element_ty)
             for step in tl.range(tl.max(piece.length), loop_unroll_factor=UNROLL):
                 value, _ = _load_addend(
@@ -219,7 +201,7 @@ def sum_crowds_kernel(
             tl.atomic_max(exponent_ptr, _exponent_field(largest), mask[:, None], sem="relaxed")
             for which in tl.static_range(SUMS):
                 tl.store(sum_ptr + which * CHANNELS, 0.0, piece.is_first[:, None])
-        else:
+        elif stage == ADD:
             # Scaled addends are below 4. Adding `big` and taking it away rounds them to the unit.
             scale = _power_of_two(2046 - tl.load(exponent_ptr, mask[:, None], other=1023))
             big = 1.5 * _power_of_two(_exponent_field(piece.cell_length) + 4)[:, None]
@@ -251,3 +233,14 @@ def sum_crowds_kernel(
                 sums = updated
             for which in tl.static_range(SUMS):
                 tl.atomic_add(sum_ptr + which * CHANNELS, sums[which], mask[:, None], sem="relaxed")
+        else:
+            is_first = piece.is_first[:, None]
+            unit = _power_of_two(tl.load(exponent_ptr, is_first, other=0))
+            total_ptr = totals_ptr + (piece.slot[:, None] << AXES) * CHANNELS + channels
+            for corner in tl.static_range(1 << AXES):
+                total = tl.load(sum_ptr + corner * PARTS * CHANNELS, is_first, other=0.0)
+                if PARTS == 2:
+                    total += tl.load(sum_ptr + (corner * 2 + 1) * CHANNELS, is_first, other=0.0)
+                # Which NaN comes out of a sum could depend on its order.
+                total = tl.where(total == total, total * unit, float("nan"))
+                tl.store(total_ptr + corner * CHANNELS, total, is_first)

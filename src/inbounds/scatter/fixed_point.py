@@ -8,7 +8,7 @@ A *part* is up to four channels of one image. Parts go through in chunks whose s
 cache, where the atomics are performed.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -58,7 +58,7 @@ def write_sums(out: Tensor, samples: Samples, source: Tensor, peaks: Tensor) -> 
     allowed = min(max(out.nbytes + source.nbytes, SMALLEST_CHUNK), CACHE)
     chunk = cdiv(parts, cdiv(parts, max(allowed // (8 * part_channels * pixels), 1)))
     sums = out.new_empty((chunk, part_channels, pixels), dtype=torch.int64).zero_()
-    shared = {
+    shared: dict[str, Any] = {
         "sums_ptr": sums,
         "scales_ptr": scales,
         "depth": depth,

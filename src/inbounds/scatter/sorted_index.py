@@ -8,7 +8,7 @@ That step compares all pairs in a cell, so it leaves out *crowded* cells: see `c
 the list from its start, and the others from its end. No sum depends on where in the list a cell is.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -19,7 +19,6 @@ from inbounds.kernels.indexing import cdiv
 from inbounds.runtime.launch import kernel, launch
 from inbounds.scatter.records import NO_KEY
 from inbounds.scatter.samples import StoredSamples
-from inbounds.scatter.threads import load_range
 
 CROWD = tl.constexpr(128)  # samples in one cell
 BLOCK_SIZE = 512
@@ -36,7 +35,9 @@ def sort_by_cell(samples: StoredSamples) -> CellIndex:
     batch, groups, count = samples.shape
     total, all_cells = samples.keys.numel(), batch * groups * samples.cells
     programs = cdiv(total, BLOCK_SIZE)
-    shared = {
+    shared: dict[str, Any] = {
+        # Otherwise a thread would load four neighbours, and trade them through shared memory.
+        "any_alignment": ("keys_ptr", "tickets_ptr", "placed_ptr"),
         "keys_ptr": samples.keys,
         "total": total,
         "count": count,
@@ -167,7 +168,8 @@ def order_cells_kernel(
     is_usual = (at >= total - tl.load(filled_ptr + 1)) & (at < total)
     sample = tl.load(placed_ptr + at, is_crowded | is_usual, other=0)
     cell, _ = cell_of(keys_ptr, sample, is_usual, count, cells)
-    begin, length = load_range(ranges_ptr, cell, is_usual)
+    begin = tl.load(ranges_ptr + cell * 2, is_usual, other=0)
+    length = tl.load(ranges_ptr + cell * 2 + 1, is_usual, other=0) - begin
 
     place = tl.where(is_usual, begin, at)
     for first in range(0, tl.max(length), 4):

@@ -11,7 +11,7 @@ from inbounds._base.errors import ArgumentError
 from inbounds.kernels.indexing import cdiv, divmod32
 from inbounds.kernels.layout import element_offset, is_planar
 from inbounds.runtime.launch import kernel, launch
-from inbounds.scatter.crowds import load_crowd_sum, sum_crowds
+from inbounds.scatter.crowds import slot_of, sum_crowds
 from inbounds.scatter.records import load_record, padded_index
 from inbounds.scatter.samples import StoredSamples
 from inbounds.scatter.sorted_index import CROWD, sort_by_cell
@@ -29,8 +29,7 @@ class SortedPlane(NamedTuple):
     ranges_ptr: tl.tensor
     records_ptr: tl.tensor
     source_ptr: tl.tensor  # at the plane's first row, and the thread's first channel
-    crowd_exponents_ptr: tl.tensor  # both at the thread's first channel
-    crowd_sums_ptr: tl.tensor
+    crowds_ptr: tl.tensor  # at the thread's first channel
     first_sample: tl.tensor
 
 
@@ -80,8 +79,7 @@ def _sort_and_gather(out: Tensor, samples: StoredSamples, source: Tensor) -> Non
         ranges_ptr=index.ranges,
         records_ptr=samples.records,
         source_ptr=source,
-        crowd_exponents_ptr=crowds.exponents,
-        crowd_sums_ptr=crowds.sums,
+        crowds_ptr=crowds,
         out_ptr=out,
         count=count,
         cells=samples.cells,
@@ -111,12 +109,8 @@ def _add_crowd(
     CHANNELS: tl.constexpr,
 ) -> tl.tensor:
     """Add one corner of each cell that is crowded."""
-    PARTS: tl.constexpr = 2 if total.dtype == tl.float64 else 1
-    exponents_ptr, sums_ptr = plane.crowd_exponents_ptr, plane.crowd_sums_ptr
-    crowd = load_crowd_sum(
-        exponents_ptr, sums_ptr, begin, length, corner, AXES, CHANNELS, PARTS, total.shape[1]
-    )
-    return total + crowd.to(total.dtype)
+    first_ptr = plane.crowds_ptr + ((slot_of(begin) << AXES) + corner) * CHANNELS
+    return total + load_vectors(first_ptr, length >= CROWD, total.shape[1])
 
 
 @triton.jit
@@ -191,8 +185,7 @@ def gather_sorted_kernel(
     ranges_ptr: tl.tensor,
     records_ptr: tl.tensor,
     source_ptr: tl.tensor,
-    crowd_exponents_ptr: tl.tensor,
-    crowd_sums_ptr: tl.tensor,
+    crowds_ptr: tl.tensor,
     out_ptr: tl.tensor,
     count: tl.int32,
     cells: tl.int64,
@@ -227,8 +220,7 @@ def gather_sorted_kernel(
         ranges_ptr=ranges_ptr,
         records_ptr=records_ptr,
         source_ptr=source_ptr + (image * (count // REPEAT) * GROUPS + group) * CHANNELS + channel,
-        crowd_exponents_ptr=crowd_exponents_ptr + channel,
-        crowd_sums_ptr=crowd_sums_ptr + channel,
+        crowds_ptr=crowds_ptr + channel,
         first_sample=(plane_index * count).to(tl.int32),
     )
     out_channel = (group * CHANNELS + channel)[:, None] + tl.arange(0, VECTOR)[None, :]

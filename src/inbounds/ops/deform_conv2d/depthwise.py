@@ -3,6 +3,8 @@
 A batch of 1 x 9 matrix products wastes a GPU. These kernels make one pass over the columns each.
 """
 
+from typing import Any
+
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -24,7 +26,7 @@ class Depthwise:
         block_channels = min(next_power_of_2(channels), 128)
         self.block_size = BLOCK_ELEMENTS // block_channels
         self.channel_blocks = cdiv(channels, block_channels)
-        self.constants = {
+        self.constants: dict[str, Any] = {
             "TAPS": taps,
             "CHANNELS": channels,
             "BLOCK_SIZE": self.block_size,

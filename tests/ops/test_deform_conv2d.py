@@ -188,3 +188,19 @@ def test_window_sizes_may_be_numpy_values():
     tensors = [torch.ones(shape) for shape in ((1, 1, 3, 3), (1, 2, 2, 3), (1, 1, 1, 1))]
     out = inbounds.deform_conv2d(*tensors, stride=np.array([2, 1]), dilation=np.int64(1))
     assert out.shape == (1, 1, 2, 3)
+
+
+@pytest.mark.parametrize("groups", [1, 2, 4])
+def test_a_scaled_loss_overflows_no_float32_parameter_under_autocast(target, groups):
+    """A parameter's gradient sums over every pixel, so it passes 65504 long before the others."""
+    image, offset = seeded(2, 4, 6, 6).abs().half(), seeded(2, 18, 4, 4).half() / 8
+    inputs = [image, offset, (seeded(4, 4 // groups, 3, 3) / 16).half().float(), seeded(4).float()]
+    inputs, grad = [t.to(target.device) for t in inputs], torch.full((2, 4, 4, 4), 2.0**13)
+    with torch.autocast(target.device, torch.float16):
+        got = evaluate(partial(inbounds.deform_conv2d, backend=target.backend), inputs, grad)
+    want = evaluate(torchvision.ops.deform_conv2d, [t.double() for t in inputs], grad)
+    assert min(want[3].min(), want[4].min()) > 65504
+    assert_close(got, want, torch.float16, roundings=3)
+
+    with pytest.raises(inbounds.ArgumentError, match=r"`weight` is torch\.float32"):
+        inbounds.deform_conv2d(*inputs, backend=target.backend)

@@ -182,3 +182,18 @@ def test_errors_advise_what_would_work():
     for shape, advice in (((9, 10, 2), "unsqueeze"), ((1, 2, 9, 10, 2), r"Reshape it\.$")):
         with pytest.raises(inbounds.ArgumentError, match=advice):
             inbounds.grid_sample(image, torch.zeros(shape), align_corners=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic", "nearest"])
+@pytest.mark.parametrize("ratio", [1e8, 1e12, 1e30])
+def test_four_rows_of_large_gradients_cost_the_far_rows_no_accuracy(mode, ratio):
+    steps = (torch.arange(513.0) + 0.25) / 256 - 1  # exact in float32, and so are the positions
+    grid = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), -1)[None].cuda()
+    inputs, grad = [torch.zeros(1, 3, 513, 513).cuda(), grid], seeded(1, 3, 513, 513).float()
+    grad[:, :, :4] *= ratio
+    options = {"mode": mode, "align_corners": True}
+    got = evaluate(partial(inbounds.grid_sample, **options), inputs, grad)[1]
+    want = evaluate(partial(functional.grid_sample, **options), [t.double() for t in inputs], grad)
+    errors = (got - want[1]).norm(dim=3) / want[1].norm(dim=3)
+    assert errors[..., :4].max() < 1e-6 and errors[..., 4 + 64 :].max() < 1e-6

@@ -196,11 +196,11 @@ def test_a_scaled_loss_overflows_no_float32_parameter_under_autocast(target, gro
     image, offset = seeded(2, 4, 6, 6).abs().half(), seeded(2, 18, 4, 4).half() / 8
     inputs = [image, offset, (seeded(4, 4 // groups, 3, 3) / 16).half().float(), seeded(4).float()]
     inputs, grad = [t.to(target.device) for t in inputs], torch.full((2, 4, 4, 4), 2.0**13)
-    with torch.autocast(target.device, torch.float16):
-        got = evaluate(partial(inbounds.deform_conv2d, backend=target.backend), inputs, grad)
+    forward = partial(inbounds.deform_conv2d, backend=target.backend)
+    got = evaluate(torch.autocast(target.device, torch.float16)(forward), inputs, grad)
     want = evaluate(torchvision.ops.deform_conv2d, [t.double() for t in inputs], grad)
     assert min(want[3].min(), want[4].min()) > 65504
     assert_close(got, want, torch.float16, roundings=3)
 
     with pytest.raises(inbounds.ArgumentError, match=r"`weight` is torch\.float32"):
-        inbounds.deform_conv2d(*inputs, backend=target.backend)
+        forward(*inputs)

@@ -74,7 +74,7 @@ def test_random_convolutions_match_torchvision(target):
 @pytest.mark.parametrize("target", TRITON_TARGETS, ids=str)
 @pytest.mark.parametrize("groups", [1, 2, 4])
 def test_a_batch_that_takes_several_passes(target, groups, monkeypatch):
-    monkeypatch.setattr("inbounds.ops.deform_conv2d.kernels.SMALLEST_WORKSPACE", 0)
+    monkeypatch.setattr("inbounds.ops.deform_conv2d.kernels.LARGEST_WORKSPACE", 0)
     shapes = {"input": (3, 4, 3, 3), "offset": (3, 18, 1, 1), "weight": (4, 4 // groups, 3, 3)}
     compare(target, {name: seeded(*shape) for name, shape in shapes.items()})
 

@@ -122,7 +122,7 @@ def main(capability, dtype):
     check_that_a_batch_zeroes_and_reports_errors()
 
     # An image at a time, so that at odd sizes a chunk of the batch starts at an odd address.
-    with mock.patch("inbounds.ops.deform_conv2d.kernels.SMALL_WORKSPACE", 0):
+    with mock.patch("inbounds.ops.deform_conv2d.kernels.LARGEST_WORKSPACE", 0):
         at_size(3, 32, 48, dtype)
         before = len(gpu.kernels)
         for size in ((1, 35, 37), (3, 35, 37), (16, 64, 65), (2, 1, 1100), (2, 257, 259)):

@@ -13,6 +13,7 @@ _HAS_DUAL_LEVEL = private("torch.autograd.forward_ad:_current_level") is not Non
 _HAS_VERSION = private("torch:Tensor._version") is not None
 _are_transforms_active = private("torch._C:_are_functorch_transforms_active")
 _will_execute = private("torch._C:_will_engine_execute_node")
+_is_whole_graph = private("torch.autograd:Variable._execution_engine.is_checkpoint_valid")
 _FunctionBase = private("torch._C:_FunctionBase")
 
 
@@ -32,6 +33,11 @@ def is_transformed(tensors: Sequence[Tensor | None]) -> bool:
     if can_unwrap and any(torch.func.debug_unwrap(tensor) is not tensor for tensor in given):
         return True
     return any(has_tangent(tensor) for tensor in given)
+
+
+def executes_every_node() -> bool:
+    """Whether this is a `backward()` that was given no `inputs`. Where we cannot tell, no."""
+    return _is_whole_graph is not None and not torch.compiler.is_compiling() and _is_whole_graph()
 
 
 def will_execute(node: Any) -> bool:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from inbounds._base.errors import ArgumentError
-from inbounds._compat.autograd import has_tangent, quick_apply, will_execute
+from inbounds._compat.autograd import executes_every_node, has_tangent, quick_apply, will_execute
 from inbounds.runtime.autocast import without_autocast
 from inbounds.runtime.backends import is_plain_eager
 from inbounds.runtime.launchers import Launchers, only_wanted
@@ -129,6 +129,8 @@ def _asked_for(ctx: Any, inputs: Sequence[Tensor | None]) -> list[int]:
     needs = ctx.needs_input_grad
     if needs.count(True) == 1:  # or this node would not be running
         return [needs.index(True)]
+    if executes_every_node():
+        return [index for index in range(len(inputs)) if needs[index]]
     given = [index for index, tensor in enumerate(inputs) if tensor is not None]
     edges = zip(given, ctx.next_functions, strict=False)
     return [index for index, (node, _) in edges if needs[index] and will_execute(node)]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -23,6 +24,11 @@ class Compiled(NamedTuple):
     kernel: Any  # holding it keeps its code loaded on the GPU
 
 
+class Options(NamedTuple):
+    num_warps: int
+    max_registers: int | None
+
+
 class Kernel:
     """A Triton kernel, and the forms of it that have been compiled."""
 
@@ -37,9 +43,9 @@ class Kernel:
         )
         self.compiled: dict[tuple[Any, ...], Compiled] = {}
 
-    def form_of(self, num_warps: int, arguments: dict[str, Any]) -> tuple[Any, ...]:
+    def form_of(self, options: Options, arguments: dict[str, Any]) -> tuple[Any, ...]:
         """All that decides which compiled form a launch needs."""
-        form = [num_warps, *[arguments.get(name) for name in self.constants]]
+        form = [options, *[arguments.get(name) for name in self.constants]]
         for name in self.pointers:
             value: Any = arguments.get(name)
             is_tensor = isinstance(value, Tensor)
@@ -48,23 +54,26 @@ class Kernel:
             )
         return tuple(form)
 
-    def launch(self, programs: int, num_warps: int, arguments: dict[str, Any]) -> Compiled | None:
+    def launch(self, programs: int, options: Options, arguments: dict[str, Any]) -> Compiled | None:
         """Returns the form that it launched, if we know how to launch that again."""
-        form = self.form_of(num_warps, arguments)
+        form = self.form_of(options, arguments)
         compiled = self.compiled.get(form)
         if compiled is not None:
             compiled.relaunch(programs, *[arguments[name] for name in self.names])
             return compiled
 
-        result = self.ask_triton(programs, num_warps, **arguments)
+        result = self.ask_triton(programs, options, **arguments)
         relaunch = compat.relauncher(result)
         if relaunch is None or len(arguments) < len(self.names):  # some have defaults
             return None
         self.compiled[form] = Compiled(relaunch, compat.for_driver(result), result)
         return self.compiled[form]
 
-    def ask_triton(self, programs: int, num_warps: int, /, **arguments: Any) -> Any:
-        return self.jit[(programs,)](num_warps=num_warps, enable_fp_fusion=False, **arguments)
+    def ask_triton(self, programs: int, options: Options, /, **arguments: Any) -> Any:
+        if options.max_registers and torch.version.hip is None:
+            arguments["maxnreg"] = options.max_registers
+        start = self.jit[(programs,)]
+        return start(num_warps=options.num_warps, enable_fp_fusion=False, **arguments)
 
 
 KERNELS: dict[tuple[Any, ...], Kernel] = {}
@@ -89,6 +98,7 @@ def launch(
     /,
     *,
     num_warps: int = 4,
+    max_registers: int | None = None,
     any_alignment: tuple[str, ...] = (),
     **arguments: Any,
 ) -> None:
@@ -101,20 +111,24 @@ def launch(
     Triton compiles again when an address stops being a multiple of 16 bytes, as a slice's does at
     odd sizes. `any_alignment` names the pointers that gain nothing from that.
 
+    Left to itself, the assembler saves registers by waiting for one load before it starts the next.
+    `max_registers` tells it how many a thread may use.
+
     Example:
         >>> launch(copy_kernel, cdiv(count, 256), x_ptr=x, out_ptr=out, count=count, BLOCK_SIZE=256)
     """
     if not programs:
         return
     chosen, recorder = _kernel_for(function.fn, any_alignment), current.recorder
+    options = Options(num_warps, max_registers)
     if recorder is None:
-        chosen.launch(programs, num_warps, arguments)
+        chosen.launch(programs, options, arguments)
         return
 
     with recorder.paused():
-        compiled = chosen.launch(programs, num_warps, arguments)
+        compiled = chosen.launch(programs, options, arguments)
         if compiled is None:
-            recorder.add_call(chosen.ask_triton, (programs, num_warps), arguments)
+            recorder.add_call(chosen.ask_triton, (programs, options), arguments)
         else:
             in_order = [arguments[name] for name in chosen.names]
             recorder.add_launch(programs, in_order, compiled.relaunch, compiled.for_driver)

@@ -145,6 +145,9 @@ class Plan:
     steps: tuple[tuple[Step, tuple[int, ...]], ...]  # each with the slots that it uses last
     results: View | list[View]
 
+    def calls_pytorch(self) -> bool:
+        return any(isinstance(step, Call) for step, _ in self.steps)
+
     def play(self, tensors: Sequence[Tensor | None]) -> Tensor | tuple[Tensor, ...]:
         slots: Slots = list(tensors)
         for step, finished in self.steps:

@@ -32,6 +32,7 @@ class Entry:
     last_used: int
     gpu: int | None  # the one that its tensors are on
     extents: list[tuple[int, int, int]]  # each tensor's position, extent and element size
+    minds_autocast: bool
 
 
 class PlanCache:
@@ -77,6 +78,8 @@ class PlanCache:
             if t.untyped_storage().nbytes() < (t.storage_offset() + elements) * itemsize:
                 checks.within_storage(self.tensor_names, tensors)
         entry.last_used = next(self._clock)
+        if not entry.minds_autocast:
+            return entry.plan.play(tensors)
         with autocast_off():
             return entry.plan.play(tensors)
 
@@ -119,12 +122,13 @@ class PlanCache:
         if isinstance(plan, Plan):
             plan = in_batches(plan, len(tensors))
         gpu = tensors[0].get_device() if tensors[0].is_cuda else None
+        minds_autocast = not isinstance(plan, Plan) or plan.calls_pytorch()
         extents = [(i, extent(t), t.itemsize) for i, t in enumerate(tensors) if t is not None]
         with self._lock:
             if len(self.entries) >= PLANS_KEPT:
                 oldest, _ = min(self.entries.items(), key=lambda item: item[1].last_used)
                 del self.entries[oldest]
-            self.entries[key] = Entry(plan, next(self._clock), gpu, extents)
+            self.entries[key] = Entry(plan, next(self._clock), gpu, extents, minds_autocast)
             self._last_seen.pop(key, None)
 
 

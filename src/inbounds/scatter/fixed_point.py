@@ -27,8 +27,8 @@ OUTSIDE = tl.constexpr(-1)
 CACHE = 26 << 20  # bytes of sums that stay in an L2 cache
 SMALLEST_CHUNK = 1 << 20
 PART_CHANNELS = 4
-ADD_BLOCK = 256
-FINISH_BLOCK = 256
+ADD_BLOCK, BICUBIC_ADD_BLOCK = 256, 128
+FINISH_BLOCK = 512
 
 # The states of a block of points. Between these two: it is finite, and spread over several cells.
 ONE_CELL_PER_WARP = tl.constexpr(0)
@@ -67,11 +67,12 @@ def write_sums(out: Tensor, samples: Samples, source: Tensor, peaks: Tensor) -> 
         "CHANNELS": channels,
         "PART_CHANNELS": part_channels,
     }
+    add_block = BICUBIC_ADD_BLOCK if footprints.taps > 2 else ADD_BLOCK
     for first in range(0, parts, chunk):
         present = min(chunk, parts - first)
         launch(
             add_fixed_point_kernel,
-            present * cdiv(count * footprints.taps, ADD_BLOCK),
+            present * cdiv(count * footprints.taps, add_block),
             any_alignment=("source_ptr",),
             **shared,
             first_part=first,
@@ -84,7 +85,7 @@ def write_sums(out: Tensor, samples: Samples, source: Tensor, peaks: Tensor) -> 
             READ=callback(footprints.read),
             FORMAT=samples.format,
             TAPS=footprints.taps,
-            BLOCK_SIZE=ADD_BLOCK,
+            BLOCK_SIZE=add_block,
         )
         launch(
             finish_fixed_point_kernel,

@@ -19,6 +19,8 @@ from inbounds.scatter.threads import load_range, load_vectors, split_channels, t
 
 LONGEST_SORT = 2**31 - 2**13  # positions in the sorted list are 32-bit
 STRIP = 4
+MAX_REGISTERS = 128
+NUMBERS_IN_FLIGHT, STEPS_IN_FLIGHT = 16, 4  # of the source, for each thread
 FULL_GPU = 2**17  # threads
 
 
@@ -93,8 +95,9 @@ def _sort_and_gather(out: Tensor, samples: StoredSamples, source: Tensor) -> Non
         THREADS_PER_PIXEL=split.threads_per_pixel,
         THREADS=32 * warps,
         OUT_PLANAR=is_planar(out),
-        UNROLL=min(16 // split.vector, 4) if samples.axes else 1,
+        UNROLL=min(NUMBERS_IN_FLIGHT // split.vector, STEPS_IN_FLIGHT) if samples.axes else 1,
         num_warps=warps,
+        max_registers=MAX_REGISTERS,
     )
 
 
@@ -149,16 +152,26 @@ def _add_cells(
     left_from = left_begin - own
 
     for first_step in range(0, longest, UNROLL):
+        # Each kind of load is made for all the steps at once, so that they wait together.
+        samples: tl.tuple = ()
         for unrolled in tl.static_range(UNROLL):
             step = first_step + unrolled
-            active, is_own = step < own + left, step < own
-            sample_ptr = plane.order_ptr + tl.where(is_own, begin, left_from) + step
-            sample = tl.load(sample_ptr, active, other=0)
+            sample_ptr = plane.order_ptr + tl.where(step < own, begin, left_from) + step
+            samples += (tl.load(sample_ptr, step < own + left, other=0),)
+
+        records: tl.tuple = ()
+        values: tl.tuple = ()
+        for unrolled in tl.static_range(UNROLL):
+            sample, active = samples[unrolled], first_step + unrolled < own + left
             fractions, weight = load_record(plane.records_ptr, sample, active, FORMAT)
-            x, y, z = fractions
+            records += ((fractions[0], fractions[1], fractions[2], weight),)
             row = ((sample - plane.first_sample).to(tl.uint32) // REPEAT).to(tl.int64)
             row_ptr = plane.source_ptr + row * (GROUPS * CHANNELS)
-            value = load_vectors(row_ptr, active, upper.shape[1]).to(upper.dtype)
+            values += (load_vectors(row_ptr, active, upper.shape[1]),)
+
+        for unrolled in tl.static_range(UNROLL):
+            x, y, z, weight = records[unrolled]
+            value, is_own = values[unrolled].to(upper.dtype), first_step + unrolled < own
             if AXES == 3:
                 weight *= z if LAYER else 1 - z
             if AXES > 0:

@@ -61,7 +61,7 @@ class Depthwise:
             pixels=pixels,
             **self.constants,
         )
-        return sums.sum(0).T.unsqueeze(1)
+        return sums.sum(0).T[:, None, None]
 
     def columns_gradient(self, grad_out: Tensor, out: Tensor) -> None:
         launch(

@@ -18,7 +18,7 @@ from inbounds.scatter.methods import write_sums
 from inbounds.scatter.samples import StoredSamples
 
 INDEX_BYTES = 32  # what sorting needs for each sample, at its peak
-SMALL_WORKSPACE, MODEST_WORKSPACE, LARGE_WORKSPACE = 16 << 20, 256 << 20, 512 << 20
+SMALLEST_WORKSPACE, LARGEST_WORKSPACE = 16 << 20, 512 << 20
 
 
 def forward(
@@ -84,7 +84,7 @@ def backward(
             write_sums(as_positions(grad_input[images]), samples, source)
 
     if grad_weight is not None and weight_total is not None:
-        grad_weight.flatten(2).copy_(weight_total)
+        grad_weight.view(weight_total.shape).copy_(weight_total)
 
 
 def _chunks(
@@ -97,18 +97,15 @@ def _chunks(
     copies: int,
     sorts: bool,
 ) -> Iterator[tuple[slice, Columns]]:
-    """Split the batch into chunks of equal size.
+    """Split the batch into equal chunks. Each costs host time, so they are as large as can be.
 
-    A large batch's chunk needs a little over half the memory of all the columns, which torchvision
-    holds at once. A modest one's may need twice that memory, since each chunk costs host time.
+    A chunk may need twice the memory of all the columns, which torchvision holds at once.
     """
     batch, channels = input.shape[:2]
     taps, pixels = weight.shape[2] * weight.shape[3], offset.shape[2] * offset.shape[3]
     column_bytes = pixels * taps * channels * input.element_size()
     image_bytes = copies * column_bytes + sorts * INDEX_BYTES * offset[0].numel() // 2
-    all_columns = batch * column_bytes
-    allowed = min(all_columns * 5 // 8, LARGE_WORKSPACE)
-    allowed = max(allowed, min(2 * all_columns, MODEST_WORKSPACE), SMALL_WORKSPACE)
+    allowed = min(max(2 * batch * column_bytes, SMALLEST_WORKSPACE), LARGEST_WORKSPACE)
     step = cdiv(batch, cdiv(batch, max(allowed // image_bytes, 1)))
 
     workspace = input.new_empty((step * pixels, taps, channels))

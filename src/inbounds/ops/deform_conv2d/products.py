@@ -30,19 +30,22 @@ class Grouped:
         left, right = self._by_group(columns), self.weight.mT
         if bias is None:
             out = torch.bmm(left, right)
+        elif self.groups == 1:  # which adds the bias without a pass of its own
+            return torch.addmm(bias.to(self.dtype), left[0], right[0])
         else:
             out = torch.baddbmm(bias.to(self.dtype).reshape(self.groups, 1, -1), left, right)
         return out.transpose(0, 1).flatten(1).contiguous()
 
     def weight_gradient(self, grad_out: Tensor, columns: Tensor) -> Tensor:
-        """(filters, channels of a group, taps), in at least float32."""
-        left, right = self._by_group(grad_out).mT, self._by_group(columns)
+        """(groups, filters of a group, channels of a group, taps), in at least float32."""
+        # With few filters, cuBLAS is twice as fast this way round.
+        left, right = self._by_group(columns).mT, self._by_group(grad_out)
         if self.dtype in HALVES and grad_out.is_cuda:
             product = torch.bmm(left, right, out_dtype=torch.float32)
         else:
             dtype = accumulation_dtype(self.dtype)
             product = torch.bmm(left.to(dtype), right.to(dtype))
-        return product.flatten(0, 1).unflatten(1, (columns.shape[1], -1)).mT
+        return product.unflatten(1, (columns.shape[1], -1)).permute(0, 3, 2, 1)
 
     def columns_gradient(self, grad_out: Tensor, out: Tensor) -> None:
         if self.groups == 1:

@@ -19,7 +19,6 @@ from inbounds.scatter.threads import load_range, load_vectors, split_channels, t
 
 LONGEST_SORT = 2**31 - 2**13  # positions in the sorted list are 32-bit
 STRIP = 4
-MAX_REGISTERS = 128
 NUMBERS_IN_FLIGHT, STEPS_IN_FLIGHT = 16, 4  # of the source, for each thread
 FULL_GPU = 2**17  # threads
 
@@ -70,7 +69,8 @@ def _sort_and_gather(out: Tensor, samples: StoredSamples, source: Tensor) -> Non
     depth, height, width = samples.volume
     enough_threads = cdiv(out.numel() // split.vector, FULL_GPU)
     strip = min(STRIP, height if samples.axes else width, enough_threads)
-    if samples.axes and samples.repeat == 1 and channels * source.element_size() <= 32:
+    short_rows = channels * source.element_size() <= 32
+    if samples.axes and samples.repeat == 1 and short_rows:
         strip = 1  # short rows share cache lines, which a long walk would lose before their reuse
     columns = depth * cdiv(height, strip) * width if samples.axes else cdiv(width, strip)
     launch(
@@ -97,8 +97,17 @@ def _sort_and_gather(out: Tensor, samples: StoredSamples, source: Tensor) -> Non
         OUT_PLANAR=is_planar(out),
         UNROLL=min(NUMBERS_IN_FLIGHT // split.vector, STEPS_IN_FLIGHT) if samples.axes else 1,
         num_warps=warps,
-        max_registers=MAX_REGISTERS,
+        max_registers=_max_registers(samples, source, short_rows),
     )
+
+
+def _max_registers(samples: StoredSamples, source: Tensor, short_rows: bool) -> int:
+    """More keep more loads in flight, and fewer let more threads run. Measured on an H200."""
+    if samples.axes != 2 or short_rows or source.element_size() == 8:
+        return 128
+    if source.element_size() == 4:
+        return 64
+    return 96 if samples.repeat > 1 else 128
 
 
 @triton.jit

@@ -27,7 +27,6 @@ PATCH_BITS = tl.constexpr(4)
 PATCH = tl.constexpr(1 << PATCH_BITS.value)
 NO_PATCH = tl.constexpr(-1)
 NOT_FINITE = tl.constexpr(0xFF)  # an exponent field
-LOOK_FIRST = tl.constexpr(True)
 BLOCK_SIZE = 256
 
 
@@ -117,10 +116,7 @@ def note_peaks(
     peaks: tl.tuple = ()
     for c in tl.static_range(len(gradients)):
         peak_ptr = peaks_ptr + c * patches + runs.patch
-        if LOOK_FIRST:
-            peaks += (tl.load(peak_ptr, runs.leads & (c < channels), other=NOT_FINITE),)
-        else:
-            peaks += (tl.where(runs.leads & (c < channels), 0, NOT_FINITE),)
+        peaks += (tl.load(peak_ptr, runs.leads & (c < channels), other=NOT_FINITE),)
 
     for c in tl.static_range(len(gradients)):
         exponent = gradients[c].to(tl.int32, bitcast=True) >> 23 & 0xFF

@@ -15,11 +15,11 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 
 from hypothesis import settings  # noqa: E402
 
-from tests.interpreter import patch_the_language_once_for_each_launch  # noqa: E402
+from tests.interpreter import speed_up  # noqa: E402
 from tests.poison import poisoned  # noqa: E402
 from tests.support import TARGETS, forget_plans, plan_caches  # noqa: E402
 
-patch_the_language_once_for_each_launch()
+speed_up()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -19,10 +19,10 @@ pkgutil.resolve_name = gone
 
 from inbounds._compat import probe  # noqa: E402
 from tests.contract.problems import OPERATORS  # noqa: E402
-from tests.interpreter import patch_the_language_once_for_each_launch  # noqa: E402
+from tests.interpreter import speed_up  # noqa: E402
 from tests.support import GPU, INTERPRETER, Target, assert_close, evaluate  # noqa: E402
 
-patch_the_language_once_for_each_launch()
+speed_up()
 target = GPU if torch.cuda.is_available() else INTERPRETER
 for problem in OPERATORS:
     function = problem.on(target, 1)

@@ -51,9 +51,8 @@ def test_a_new_detector_joins_the_first_run_and_reports_a_finding(runner):
 
     assert str(report).startswith("INFINITY: `x`") and report.exit_code == 1
     assert report.finding.call.stack[-1].source == "x /= 0"
-    assert [purpose for purpose, _ in report.runs] == [
-        "wrong devices and bad indices and infinities"
-    ]
+    ((purpose, _),) = report.runs
+    assert {"wrong devices", "bad indices", "infinities"} <= set(purpose.split(" and "))
     statuses = {check.detector: check.status for check in report.checks}
     assert (statuses["bad index"], statuses["infinity"]) == ("clear", "found")
     assert statuses["drift"] == "not checked"

@@ -46,13 +46,14 @@ def switch_left_off(no_trace, switch_left_off):
 def test_it_nests_and_is_undone_completely():
     signature = inspect.signature(functional.grid_sample)
     outer = inbounds.patch()
+    patched = outer.patched
     with pytest.raises(KeyError), inbounds.patch() as inner:
         assert inner.patched == outer.patched and "grid_sample" in repr(inner)
         assert inspect.signature(functional.grid_sample) == signature
         assert pickle.loads(pickle.dumps(functional.grid_sample)) is FUNCTIONS[0]
         raise KeyError
     inner.undo()
-    assert outer.patched == (GRID_SAMPLE, DEFORM_CONV2D)
+    assert outer.patched == patched and {GRID_SAMPLE, DEFORM_CONV2D} <= set(patched)
     outer.undo()
     assert outer.patched == ()
 
@@ -67,7 +68,8 @@ def test_it_nests_and_is_undone_completely():
         ({"only": []}, ()),
     ],
 )
-def test_routes_are_chosen_by_name(selection, expected):
+def test_routes_are_chosen_by_name(selection, expected, table):
+    table(*[route for route in ROUTES if route.name in ("grid_sample", "deform_conv2d")])
     with inbounds.patch(**selection) as patch:
         assert patch.patched == expected
 

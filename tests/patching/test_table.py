@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ import torchvision
 import inbounds
 from inbounds.patching.conditions import on_cuda
 from inbounds.patching.routes import ROUTES
-from inbounds.patching.rows import ModuleRoute
+from inbounds.patching.rows import AtenRoute, ModuleRoute
 from tests.conftest import ROOT
 from tests.patching.examples import ASH, DCNV4, EXAMPLES, dcnv4_function
 from tests.patching.network import Network, gradients
@@ -24,7 +25,9 @@ def route(request):
 
 
 @pytest.fixture
-def example(route, packages):
+def example(route, packages, device, table):
+    if isinstance(route, AtenRoute) and device == "cpu":
+        table(*[replace(row, dispatch_key="CPU") if row is route else row for row in ROUTES])
     for path, text in EXAMPLES[route.target].files.items():
         packages(path, text)
     return EXAMPLES[route.target]
@@ -113,7 +116,7 @@ def test_an_installed_dcnv4_is_routed(packages, routed, imported_first):
         packages(path, text)
     if imported_first:
         importlib.import_module("DCNv4")
-    with inbounds.patch() as patch:
+    with inbounds.patch(only=["grid_sample", "deform_conv2d", "dcnv4"]) as patch:
         dcnv4_function("cpu")
         assert repr(patch) == (
             "inbounds patches: torch.nn.functional.grid_sample, "

@@ -10,6 +10,8 @@ import inbounds
 from inbounds.runtime import operator
 from inbounds.runtime.operator import Operator
 from inbounds.runtime.signature import Output, Signature
+from tests.contract.problems.problem import joined
+from tests.support import assert_close, evaluate, seeded
 
 
 def check_arguments(a, b):
@@ -50,6 +52,12 @@ def test_outputs_and_two_orders_of_derivatives(call):
     for function in (functools.partial(op, "triton"), op.forward_op):
         assert torch.autograd.gradcheck(function, (a, b))
         assert torch.autograd.gradgradcheck(function, (a, b))
+
+
+def test_joined_outputs_can_be_checked_as_the_contract_checks_one(device):
+    inputs = [seeded(2, 3, seed=seed).to(device) for seed in (2, 3)]
+    got = evaluate(joined(lambda a, b: toy(2)("triton", a, b)[:2]), inputs)
+    assert_close(got, evaluate(lambda a, b: torch.cat([a * b, a + b], 1), inputs))
 
 
 @pytest.mark.slow

@@ -6,16 +6,27 @@ gradient needs none, but a test sees to it that some problem calls it.
 """
 
 import importlib
+import importlib.util
 
 import inbounds.ops
 from inbounds.runtime import operator
 
+
+def _file_of(name):
+    module = f"{__name__}.{name}"
+    if importlib.util.find_spec(module) is None:
+        raise ModuleNotFoundError(
+            f"The operator `{name}` is registered, but tests/contract/problems/{name}.py is "
+            "missing. book/architecture.md says what belongs in it.",
+            name=module,
+        )
+    return importlib.import_module(module)
+
+
 inbounds.ops.load()
 REGISTERED = dict(operator.OPERATORS)
 _FILES = {
-    name: importlib.import_module(f"{__name__}.{name}")
-    for name, registered in REGISTERED.items()
-    if registered.signature.inputs
+    name: _file_of(name) for name, registered in REGISTERED.items() if registered.signature.inputs
 }
 
 PROBLEMS = [problem for file in _FILES.values() for problem in file.PROBLEMS]

@@ -21,7 +21,9 @@ class Problem:
     lattice: float = 1.0  # coordinates that are multiples of this fall on pixels or borders
     roundings: int = 1  # how often a half result is rounded on its way
     # What NaN, inf, -inf, 1e30 and -1e30 must act as. None is "NaN, and so no sample at all".
-    wild: tuple = (1000.0,) * 5
+    # An operator that has no coordinates gives None in place of the tuple.
+    wild: tuple | None = (1000.0,) * 5
+    scatters: bool = True  # whether its reference's backward pass sums rows, with `put_rows`
 
     def __str__(self):
         return self.name
@@ -45,6 +47,15 @@ class Problem:
     @property
     def batched(self):
         return [shape[0] is None for shape in self.shapes.values()]
+
+
+def joined(function):
+    """Several outputs as one tensor, side by side. Each gets a gradient with its own storage."""
+
+    def call(*inputs, **options):
+        return torch.cat([out * 1 for out in function(*inputs, **options)], 1)
+
+    return call
 
 
 def stateless(function):

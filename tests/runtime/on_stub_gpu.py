@@ -1,7 +1,8 @@
-"""Compile and launch every kernel with no GPU. Usage: on_stub_gpu.py CAPABILITY DTYPE.
+"""Compile and launch every kernel with no GPU. Usage: on_stub_gpu.py CAPABILITY DTYPE [brief].
 
 It checks that a plan tells the driver exactly what the Python did. It prints the kernels' names,
-and how many more compilations other batch and image sizes took.
+and how many more compilations other batch and image sizes took. A brief run, for a second GPU
+and dtype, takes each operator and each method once, and leaves the sizes out.
 """
 
 import ctypes
@@ -17,7 +18,7 @@ import inbounds
 from inbounds.runtime import launch
 from inbounds.runtime.plan import Batch, Call, Launch, Refusal
 from inbounds.runtime.plan_cache import PlanCache
-from tests.contract.problems import PROBLEMS
+from tests.contract.problems import BY_NAME, OPERATORS, PROBLEMS
 from tests.runtime.stub_gpu import StubGPU
 from tests.runtime.test_plan_cache import bare_launch, only_plan, square
 from tests.support import INTERPRETER, METHODS, evaluate, forget_plans, scatter_method
@@ -108,18 +109,30 @@ def at_size(batch, height, width, dtype):
     )
 
 
-def main(capability, dtype):
+def cases(is_brief):
+    """Compiling takes seconds a kernel, so only one problem gets every method."""
+    every_method = BY_NAME["grid_sample-2d-bilinear-zeros"]
+    yield from ((every_method, method) for method in METHODS)
+    for problem in OPERATORS if is_brief else PROBLEMS:
+        if problem is not every_method:
+            yield problem, "sorting"
+            if problem in OPERATORS and not is_brief:
+                yield problem, "rounds"
+
+
+def main(capability, dtype, is_brief):
     gpu = StubGPU(capability)
     # As tracing tools do. Triton then writes each kernel's constants as JSON.
     triton.knobs.runtime.jit_post_compile_hook = lambda **_: None
-    for method in METHODS:
-        for problem in PROBLEMS:
-            with scatter_method(method):
-                check_replay(gpu, problem.on(INTERPRETER), problem.inputs(dtype=dtype))
+    for problem, method in cases(is_brief):
+        with scatter_method(method):
+            check_replay(gpu, problem.on(INTERPRETER), problem.inputs(dtype=dtype))
     assert all(kernel.asm["cubin"] for kernel in gpu.kernels.values())
     print("compiled:", *sorted({kernel.name for kernel in gpu.kernels.values()}))
     check_that_a_bare_launch_is_refused(gpu)
     check_that_a_batch_zeroes_and_reports_errors()
+    if is_brief:
+        return
 
     # An image at a time, so that at odd sizes a chunk of the batch starts at an odd address.
     with mock.patch("inbounds.ops.deform_conv2d.kernels.LARGEST_WORKSPACE", 0):
@@ -131,4 +144,4 @@ def main(capability, dtype):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), getattr(torch, sys.argv[2]))
+    main(int(sys.argv[1]), getattr(torch, sys.argv[2]), is_brief="brief" in sys.argv[3:])

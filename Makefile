@@ -69,6 +69,9 @@ lint: $(SETUP)
 	$(PYTHON) -m mypy
 	$(PYTHON) -c 'from importlinter.cli import lint_imports_command as main; main()' --no-cache --no-logo
 
+# Workers share the cores, so a thread of PyTorch's that has no work must not spin on one.
+test quick: export OMP_WAIT_POLICY ?= passive
+
 test: lint
 	$(PYTHON) -m pytest -n $(WORKERS) --dist loadgroup -q
 	$(MAKE) check

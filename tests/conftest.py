@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -22,6 +23,16 @@ from tests.support import TARGETS, forget_plans, plan_caches  # noqa: E402
 speed_up()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """Long tests go first and short ones last, so that the workers finish together."""
+    if HAS_GPU:
+        return
+    ranks = {"runtime": 0, "ops": 2, "contract": 2, "test_scatter.py": 3}
+    ranks = {ROOT / "tests" / name: rank for name, rank in ranks.items()}
+    items.sort(key=lambda item: ranks.get(item.path, ranks.get(item.path.parent, 1)))
+    gc.freeze()  # so that no collection walks through everything that was imported
 
 
 def pytest_runtest_setup(item):

@@ -79,6 +79,7 @@ def book(tmp_path):
     return Book(tmp_path / "my book")
 
 
+@pytest.mark.slow
 def test_a_run_with_no_gpu_can_be_recorded_and_nbval_fails_on_a_tampered_output(book):
     book.write(
         "import warnings; print(6 * 7, flush=True); warnings.warn('dated'); print(2)",
@@ -100,6 +101,7 @@ def test_a_run_with_no_gpu_can_be_recorded_and_nbval_fails_on_a_tampered_output(
     assert checked.returncode != 0 and "1 failed, 1 passed, 1 skipped" in checked.stdout
 
 
+@pytest.mark.slow
 def test_a_reconstruction_stands_in_and_is_shown_and_checked_but_not_recorded(book):
     book.write('library = "auto"', CHOOSE)
     book.save("mylib.py", "ORIGIN = 'theirs'")  # the checkout is on the path, so it is installed
@@ -179,6 +181,7 @@ def test_which_runs_are_shown_and_which_can_be_recorded(book, capsys, line, comp
     assert capsys.readouterr().out.endswith(f"\n{int(complete)} of 1 chapters complete\n")
 
 
+@pytest.mark.slow
 def test_after_a_failure_make_runs_the_rest_in_order_and_ends_with_an_error(book):
     book.write("x = 1", runs_alone=True)
     book.write("1 / 0", name="02_failing")
@@ -190,6 +193,7 @@ def test_after_a_failure_make_runs_the_rest_in_order_and_ends_with_an_error(book
     assert "02_failing: FAILED" in last_words and "1 of 2 chapters complete" in last_words
 
 
+@pytest.mark.slow
 def test_a_cell_that_stalls_is_stopped_and_named(book, capsys, monkeypatch):
     monkeypatch.setattr(execute, "CELL_SECONDS", 1)
     monkeypatch.setenv("JUPYTER_PATH", "")  # so that it is restored
@@ -199,6 +203,7 @@ def test_a_cell_that_stalls_is_stopped_and_named(book, capsys, monkeypatch):
     assert runs.summarise([book.chapter]) == 1
 
 
+@pytest.mark.slow
 def test_a_new_chapter_runs_and_is_recorded_as_it_is(book):
     book.write("x = 1")
     made = book.make("chapter", "execute-02_stale_mask", "record-02_stale_mask", "NAME=Stale mask")
@@ -218,7 +223,7 @@ def test_a_new_chapter_runs_and_is_recorded_as_it_is(book):
         ("../up", "Give up to 60 letters"),
         ("a$(shell touch planted)`touch planted`'\"", "$(shell touch planted)"),
         ("small", "01_small.ipynb exists already"),
-        ("01_other", "01 is taken by chapters.01_small"),
+        ("01_other", "01 is taken by chapters/01_small.ipynb"),
     ],
 )
 def test_a_bad_name_for_a_chapter_changes_nothing(book, name, cause):

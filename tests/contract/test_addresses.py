@@ -60,6 +60,7 @@ def faults(monkeypatch):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_every_access_is_inside_its_own_tensor_and_alone(operator, method, faults):
     with scatter_method(method):

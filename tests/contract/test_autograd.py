@@ -88,6 +88,7 @@ class Computed(TorchDispatchMode):
         return results
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TRITON_TARGETS, ids=str)
 @pytest.mark.parametrize("others_require_grad", [False, True])
 def test_only_wanted_gradients_are_computed(operator, target, others_require_grad):

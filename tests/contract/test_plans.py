@@ -34,6 +34,7 @@ def plans():
     return [entry.plan for cache in plan_caches() for entry in cache.entries.values()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("problem", "method", "dtype"),
     [(problem, method, torch.float32) for problem in OPERATORS for method in METHODS]

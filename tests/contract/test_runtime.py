@@ -50,6 +50,7 @@ def test_the_contract_reaches_every_registered_operator(target):
     assert reached >= {f"inbounds::{name}" for name in REGISTERED}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TRITON_TARGETS, ids=str)
 def test_opcheck(operator, target):
     for op, args in registered_calls(operator, target):
@@ -75,6 +76,7 @@ def test_the_registered_ops_check_their_own_arguments(operator, target):
                 op(first, second.cpu(), *rest)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", [CPU, *TRITON_TARGETS], ids=str)
 def test_compiles_to_one_graph(operator, target):
     function, inputs = operator.on(target), operator.inputs(device=target.device)
@@ -84,6 +86,7 @@ def test_compiles_to_one_graph(operator, target):
     compare(evaluate(compiled, inputs), evaluate(function, inputs))
 
 
+@pytest.mark.slow
 def test_the_compiler_is_shown_no_scatter_that_it_would_make_atomic(operator):
     names = []
 
@@ -93,7 +96,8 @@ def test_the_compiler_is_shown_no_scatter_that_it_would_make_atomic(operator):
 
     backend = aot_autograd(fw_compiler=record, bw_compiler=record)
     evaluate(torch.compile(operator.on(CPU), fullgraph=True, backend=backend), operator.inputs())
-    assert "inbounds.put_rows.default" in names
+    if operator.scatters:
+        assert "inbounds.put_rows.default" in names
     assert not [name for name in names if "scatter_add" in name or "index_put" in name]
 
 
@@ -159,6 +163,7 @@ def test_runs_on_the_tensors_device(operator):
     assert_close(results, _prepared(operator)[3])
 
 
+@pytest.mark.slow
 def test_forward_mode_survives_the_compiler(operator):
     function, inputs = operator.on(CPU), tuple(operator.inputs())
 

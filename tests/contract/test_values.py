@@ -112,6 +112,7 @@ def test_any_memory_layout(operator, target, arrange):
     assert_close(results, truth(operator, inputs, grad))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_an_image_ignores_its_batch_mates(operator, target, method):
     if target.backend == "reference" and method != METHODS[0]:
@@ -128,6 +129,8 @@ def test_an_image_ignores_its_batch_mates(operator, target, method):
 
 
 def test_wild_coordinates_give_their_documented_value(problem, target):
+    if problem.wild is None:
+        pytest.skip("it has no coordinates")
     wild, tame = (problem.inputs(device=target.device) for _ in range(2))
     # The first few values of a row are coordinates in every operator; later ones may be weights.
     rows, tame_rows = (inputs[1].view(-1, inputs[1].shape[-1]) for inputs in (wild, tame))
@@ -145,6 +148,7 @@ def test_wild_coordinates_give_their_documented_value(problem, target):
     assert_close(evaluate(function, wild, grad), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_a_non_finite_upstream_gradient_reaches_the_result(operator, target, method):
     if target.backend == "reference" and method != METHODS[0]:

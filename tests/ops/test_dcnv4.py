@@ -52,11 +52,14 @@ UPSTREAM_GETS_WRONG = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", UPSTREAM_GETS_WRONG)
 def test_shapes_that_trouble_upstream_match_float64(target, name):
     (batch, *size, groups, width), options = UPSTREAM_GETS_WRONG[name]
     if target == INTERPRETER and batch * size[0] * size[1] * groups > 100:
         pytest.skip("too slow in the interpreter")
+    if target.device == "cpu" and batch * size[0] * size[1] * groups * width > 2**18:
+        groups, width = min(groups, 2), 2  # the reference treats every channel alike
     kernel, stride, padding, dilation = (
         torch.tensor(options.get(key, default)).expand(2)
         for key, default in (("kernel_size", 3), ("stride", 1), ("padding", 1), ("dilation", 1))
@@ -77,6 +80,7 @@ def trained(**options):
     return layer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_module_downsamples_a_large_map(device):
     layer = trained(channels=128, stride=2, dw_kernel_size=3, center_feature_scale=True).to(device)

@@ -28,6 +28,7 @@ def ours(target, **options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("align_corners", [True, False])
 @pytest.mark.parametrize("padding_mode", ["zeros", "border", "reflection"])
 @pytest.mark.parametrize(("axes", "mode"), MODES)
@@ -123,6 +124,7 @@ def test_coordinates_millions_of_images_away_give_zeros(target):
     assert not any(r.any() for r in evaluate(ours(target, align_corners=False), [image, grid]))
 
 
+@pytest.mark.slow
 def test_a_batch_of_65536(target):
     if target == INTERPRETER:
         pytest.skip("too slow in the interpreter")

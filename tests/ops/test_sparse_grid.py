@@ -81,6 +81,7 @@ def near_faces(draw, dim):
     return float(value + nudge)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS, ids=str)
 @pytest.mark.parametrize("dim", [3, 7, 8, 16])
 def test_floats_next_to_block_faces_stay_in_range_and_do_not_jump(target, dim):

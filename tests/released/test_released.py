@@ -99,6 +99,7 @@ def test_a_checkpoint_and_a_whole_model_give_the_same_output(release, name):
         torch.testing.assert_close(module.state_dict(), stored["checkpoint"], rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("imports", ["inbounds, torch", "torch, inbounds"])
 def test_an_exported_program_finds_its_ops_after_a_bare_import(release, imports):
     script = f"""

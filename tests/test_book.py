@@ -18,6 +18,15 @@ scripts = lab.Scripts("01_small")
 scripts.choose_library(library, "My Library", module="mylib", member="ORIGIN")
 print(scripts.run("script.py").log)"""
 
+# Each command would otherwise spend seconds on importing these, for chapters that use none.
+STAND_INS = {
+    "torch/__init__.py": "class cuda:\n    is_available = lambda: False",
+    "matplotlib/__init__.py": "",
+    "matplotlib/pyplot.py": "",
+    # The real package, but for registering its operators with torch.
+    "src/inbounds/__init__.py": f"__path__ = [{str(ROOT / 'src' / 'inbounds')!r}]",
+}
+
 
 class Book:
     """A copy of the book's machinery with one small chapter, and a way to run make in it."""
@@ -35,6 +44,12 @@ class Book:
             "chapters/sanitize.cfg",
         ):
             shutil.copy(ROOT / name, folder / name)
+        for name, text in STAND_INS.items():
+            self.save(name, text)
+
+    def use_real_libraries(self):
+        for name in ("torch", "matplotlib", "src"):
+            shutil.rmtree(self.folder / name)
 
     def save(self, name, text):
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -206,6 +221,7 @@ def test_a_cell_that_stalls_is_stopped_and_named(book, capsys, monkeypatch):
 @pytest.mark.slow
 def test_a_new_chapter_runs_and_is_recorded_as_it_is(book):
     book.write("x = 1")
+    book.use_real_libraries()
     made = book.make("chapter", "execute-02_stale_mask", "record-02_stale_mask", "NAME=Stale mask")
     assert made.returncode == 0, made.stdout
     new = Chapter(book.chapter.path.with_stem("02_stale_mask"))

@@ -71,6 +71,9 @@ lint: $(SETUP)
 
 # Workers share the cores, so a thread of PyTorch's that has no work must not spin on one.
 test quick: export OMP_WAIT_POLICY ?= passive
+# Nor should each tensor on the CPU get its memory from the operating system anew.
+test quick: export MALLOC_MMAP_THRESHOLD_ ?= 33554432
+test quick: export MALLOC_TRIM_THRESHOLD_ ?= 1073741824
 
 test: lint
 	$(PYTHON) -m pytest -n $(WORKERS) --dist loadgroup -q

@@ -97,11 +97,15 @@ def run_commands(home, commands):
     """Run the commands of `inbounds`. Those that install or edit have tests of their own."""
     assert subprocess.run(["bash", "-n", "-c", commands]).returncode == 0
     for line in commands.splitlines():
-        program, *words = shlex.split(line)
+        words, env = shlex.split(line), {}
+        while "=" in words[0]:
+            name, value = words.pop(0).split("=", 1)
+            env[name] = value
+        program = words.pop(0)
         assert program in ("inbounds", "torchrun", "pip", "jupyter", "make"), line
         if program in ("inbounds", "torchrun"):
             module = {"torchrun": "torch.distributed.run"}.get(program, program)
-            home.python("-m", module, *words)
+            home.python("-m", module, *words, **env)
 
 
 @pytest.mark.parametrize("name", PAGES)

@@ -33,6 +33,9 @@ class Context:
         self.call_id = CallId("", 0)  # the call that is being made, or else the last one
         self.pointers: dict[int, weakref.ref[Tensor]] = {}  # by `id`, oldest first
         self.before_end: list[Callable[[], None]] = []
+        # For an observer that wraps a function of the script's: runs an action whose own calls are
+        # not watched, or drops it if this thread is not being watched now. The monitor sets it.
+        self.aside: Callable[[Callable[[], object]], None] = lambda action: None
 
     def emit(self, event: Event) -> None:
         self.journal.emit(event)

@@ -7,7 +7,7 @@ import threading
 import time
 import traceback
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -43,6 +43,7 @@ class Monitor:
         self._context = context
         self._observers = observers
         self._make_call = _chain(observers)
+        context.aside = self._aside
         context.before_end += [observer.run_ending for observer in observers]
 
         self._active = True
@@ -65,6 +66,8 @@ class Monitor:
                 # A view launches nothing, and PyTorch adds some that a replay would not repeat.
                 result = call.invoke()
                 places.record(call, result)
+                for observer in self._observers:
+                    observer.view_made(call, result)
                 return result
             return self._watch(call)
         finally:
@@ -81,6 +84,15 @@ class Monitor:
             for observer in self._observers:
                 tensor = observer.pointer_taken(tensor)
             return tensor
+        finally:
+            self._thread.busy = False
+
+    def _aside(self, action: Callable[[], object]) -> None:
+        if self._thread.busy or not self._active:
+            return
+        self._thread.busy = True
+        try:
+            action()
         finally:
             self._thread.busy = False
 

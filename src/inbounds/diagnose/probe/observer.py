@@ -30,6 +30,12 @@ class Observer(Generic[R]):
         """
         return proceed(call)
 
+    def view_made(self, call: Call, result: Any) -> None:
+        """One of PyTorch's operators has returned a view. That launches nothing, so is no call."""
+
+    def collective_made(self, call: Call, result: Any) -> None:
+        """A collective has been started. Its tensors must be neither read nor waited for."""
+
     def gap_opened(self) -> None:
         """A call has returned."""
 

@@ -15,7 +15,16 @@ if TYPE_CHECKING:
     from inbounds.diagnose.diagnosis import diagnose
     from inbounds.diagnose.driver.isolation import isolate
     from inbounds.diagnose.driver.outcome import Kind, Outcome
-    from inbounds.diagnose.model.findings import CallInfo, Check, Finding, Site, TensorInfo
+    from inbounds.diagnose.model.circumstances import Coverage, Environment, Repro
+    from inbounds.diagnose.model.findings import (
+        CallInfo,
+        Check,
+        Finding,
+        Picture,
+        Samples,
+        Site,
+        TensorInfo,
+    )
     from inbounds.diagnose.probe.guard import GuardUnavailable, guard_pages
     from inbounds.diagnose.report import Report
     from inbounds.diagnose.strays import Stray, Strays, stray_tensors
@@ -23,11 +32,16 @@ if TYPE_CHECKING:
 __all__ = [
     "CallInfo",
     "Check",
+    "Coverage",
+    "Environment",
     "Finding",
     "GuardUnavailable",
     "Kind",
     "Outcome",
+    "Picture",
     "Report",
+    "Repro",
+    "Samples",
     "Site",
     "Stray",
     "Strays",
@@ -42,7 +56,8 @@ _NAMES_BY_MODULE = {
     "diagnosis": ("diagnose",),
     "driver.isolation": ("isolate",),
     "driver.outcome": ("Kind", "Outcome"),
-    "model.findings": ("CallInfo", "Check", "Finding", "Site", "TensorInfo"),
+    "model.circumstances": ("Coverage", "Environment", "Repro"),
+    "model.findings": ("CallInfo", "Check", "Finding", "Picture", "Samples", "Site", "TensorInfo"),
     "probe.guard": ("GuardUnavailable", "guard_pages"),
     "report": ("Report",),
     "strays": ("Stray", "Strays", "stray_tensors"),

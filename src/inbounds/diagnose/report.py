@@ -3,10 +3,23 @@
 import dataclasses
 import json
 from dataclasses import dataclass
-from typing import Any
 
-from inbounds.diagnose.model.findings import CallInfo, Check, Finding, Site, TensorInfo
-from inbounds.diagnose.render.text import render
+from inbounds.diagnose.model import loading
+from inbounds.diagnose.model.circumstances import Coverage, Environment, Repro
+from inbounds.diagnose.model.findings import (
+    CLEAR,
+    FOUND,
+    NOT_CHECKED,
+    CallInfo,
+    Check,
+    Finding,
+    Site,
+    TensorInfo,
+)
+from inbounds.diagnose.render import text
+
+# Released programs and pickles find a report's parts in this module.
+__all__ = ["FORMAT", "CallInfo", "Check", "Finding", "Report", "Site", "TensorInfo"]
 
 FORMAT = 1
 
@@ -22,6 +35,11 @@ class Report:
         notes: what else was seen, and what could not be watched.
         error: why the script could not be run to its end or its limit, if it could not.
         runs: the purpose and the seconds of each run of the script.
+        coverage: how much of the script was seen.
+        environment: the versions and the GPU.
+        limits: the name and value of each limit that was in force.
+        strict: whether anything that was left out makes ``exit_code`` 3.
+        repro: what came of ``--repro``, if it was asked for.
     """
 
     command: tuple[str, ...]
@@ -30,18 +48,37 @@ class Report:
     notes: tuple[str, ...]
     error: str | None
     runs: tuple[tuple[str, float], ...]
+    coverage: Coverage | None = None
+    environment: Environment | None = None
+    limits: tuple[tuple[str, float], ...] = ()
+    strict: bool = False
+    repro: Repro | None = None
 
     @property
     def exit_code(self) -> int:
-        """1 for a finding; otherwise 2 if the script could not be run, and 0 if it could."""
-        return 1 if self.finding else 2 if self.error else 0
+        """1 for a finding, 2 if the script failed, 3 if ``strict`` and ``left_out``, or else 0."""
+        if self.finding:
+            return 1
+        if self.error:
+            return 2
+        return 3 if self.strict and self.left_out else 0
+
+    @property
+    def left_out(self) -> tuple[str, ...]:
+        """A few words for each thing that was unchecked or cut short. Empty if all was seen."""
+        parts = []
+        if self.coverage:
+            parts += ["later calls"] if self.coverage.stopped_by else []
+            parts += self.coverage.left_out
+        parts += [check.detector for check in self.checks if check.status == NOT_CHECKED]
+        return tuple(dict.fromkeys(parts))
 
     @property
     def seconds(self) -> float:
         return sum(seconds for _, seconds in self.runs)
 
     def __repr__(self) -> str:
-        return render(self.finding, self.checks, self.notes, self.error)
+        return text.render(self)
 
     def to_json(self) -> str:
         """What ``--json`` writes: these attributes, ``exit_code`` and a ``format`` number."""
@@ -49,33 +86,25 @@ class Report:
         return json.dumps(data, indent=1) + "\n"
 
     @staticmethod
-    def from_json(text: str) -> "Report":
-        """Read what :meth:`to_json` wrote."""
-        data = json.loads(text)
+    def from_json(text: str | bytes) -> "Report":
+        """Read what :meth:`to_json` wrote, in this release or an earlier one.
+
+        Raises:
+            ValueError: if it is no such report, or a damaged one. The message names the field.
+        """
+        try:
+            data = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"This is not a report, or not a whole one: {error}.") from None
+
         found = data.pop("format", None) if isinstance(data, dict) else None
         if found != FORMAT:
             raise ValueError(f"This is not a report of format {FORMAT}: its format is {found!r}.")
-        del data["exit_code"]
-        return _rebuilt(data, Report)
 
-
-_CLASS_OF_FIELD = {
-    "arguments": TensorInfo,
-    "call": CallInfo,
-    "checks": Check,
-    "finding": Finding,
-    "index": TensorInfo,
-    "made_at": Site,
-    "stack": Site,
-    "tensor": TensorInfo,
-}
-
-
-def _rebuilt(value: Any, kind: type | None) -> Any:
-    """Undo `asdict` and JSON."""
-    if isinstance(value, list):
-        return tuple(_rebuilt(item, kind) for item in value)
-    if isinstance(value, dict):
-        fields = {name: _rebuilt(item, _CLASS_OF_FIELD.get(name)) for name, item in value.items()}
-        return kind(**fields) if kind else fields
-    return value
+        loading.rebuilt(data.pop("exit_code", 0), int, "exit_code")  # it follows from the rest
+        report: Report = loading.rebuilt(data, Report)
+        for number, check in enumerate(report.checks):
+            if check.status not in (CLEAR, FOUND, NOT_CHECKED):
+                complaint = f"should be {CLEAR!r}, {FOUND!r} or {NOT_CHECKED!r}"
+                loading.damaged(f"checks[{number}].status", complaint)
+        return report

@@ -1,6 +1,7 @@
 """What the user calls a tensor: the paths that lead to it from their variables."""
 
 import dataclasses
+import functools
 import inspect
 import itertools
 import operator
@@ -14,8 +15,9 @@ import torch
 from torch import Tensor, nn
 
 from inbounds._base.strides import extent
+from inbounds._compat import module_state
 from inbounds.diagnose.model.findings import CallInfo, TensorInfo
-from inbounds.diagnose.probe import places
+from inbounds.diagnose.probe import pictures, places, samples
 from inbounds.diagnose.probe.calls import Call
 from inbounds.diagnose.probe.tensors import is_plain, unravel_index
 from inbounds.diagnose.probe.walk import contents, members
@@ -30,7 +32,7 @@ def running_frames() -> list[FrameType]:
     main = threading.main_thread()
     if threading.current_thread() is not main:  # autograd's thread
         frames += places.frames(sys._current_frames().get(main.ident or 0))
-    return [frame for frame in frames if not _is_machinery(frame)]
+    return [frame for frame in frames if not places.is_machinery(frame)]
 
 
 class Names:
@@ -46,8 +48,10 @@ class Names:
         own = [frame for frame in reversed(frames) if places.is_users(frame.f_code.co_filename)]
         others = [frame for frame in frames if frame not in own]
         self._entered: dict[int, object] = {}
+        self._modules: dict[int, tuple[str, nn.Module]] = {}  # by `id`, with the first path found
         scopes = [frame.f_locals for frame in own] + [frame.f_globals for frame in own]
         self._users = [found for scope in scopes for found in self._search(scope)]
+        self._users_modules = set(self._modules)
         self._libraries = [found for frame in others for found in self._search(frame.f_locals)]
 
     def matching(self, test: Callable[[Tensor], bool]) -> dict[str, Tensor]:
@@ -56,12 +60,13 @@ class Names:
                 return dict(itertools.islice(found.items(), NAMES_SHOWN))
         return {}
 
-    def describe(self, tensor: Tensor, role: str) -> TensorInfo:
+    def describe(self, tensor: Tensor, role: str, picture: bool = True) -> TensorInfo:
         """A view that has no name is described by the tensor that it is part of."""
         known = self._known_as(tensor)
         if _view(known) != _view(tensor):
             role = f"seen with shape {tuple(tensor.shape)} as {role}"
         names = self.matching(lambda other: _view(other) == _view(known))
+        birthplace = places.birthplace(known)
         return TensorInfo(
             names=tuple(names),
             role=role,
@@ -69,7 +74,36 @@ class Names:
             dtype=str(known.dtype).removeprefix("torch."),
             device=str(known.device),
             made_at=places.origin_of(known),
+            made_by=places.site_of(birthplace.library) if birthplace.library else None,
+            module=self.module_at(birthplace),
+            samples=samples.held_by(known),
+            picture=pictures.take(known) if picture else None,
         )
+
+    def module_at(self, place: places.Place) -> str | None:
+        """The path of the module that was running there, from the largest model that holds it."""
+        module = place.modules[0]() if place.modules else None
+        if module is None or id(module) not in self._modules:
+            return places.module_path(place)
+
+        path, climbed = "", set()
+        while id(module) in self._parents and id(module) not in climbed:
+            climbed.add(id(module))
+            module, name = self._parents[id(module)]
+            path = f".{name}{path}"
+        is_named = id(module) in self._users_modules
+        return (self._modules[id(module)][0] if is_named else type(module).__name__) + path
+
+    @functools.cached_property
+    def _parents(self) -> dict[int, tuple[nn.Module, str]]:
+        """By the `id` of a module: the first that holds it, and under what name."""
+        parents: dict[int, tuple[nn.Module, str]] = {}
+        for _, parent in self._modules.values():
+            for name, child in module_state.submodules(parent).items():
+                is_wrapper = id(parent) not in self._users_modules
+                if not (is_wrapper and id(child) in self._users_modules):
+                    parents.setdefault(id(child), (parent, name))
+        return parents
 
     def position(self, tensor: Tensor, position: tuple[int, ...]) -> tuple[int, ...]:
         """Where that element is in the tensor that `describe` describes."""
@@ -93,7 +127,12 @@ class Names:
 
     def describe_call(self, call: Call) -> CallInfo:
         arguments = tuple(self.describe(tensor, role) for role, tensor in call.tensors())
-        return dataclasses.replace(places.call_here(call.name, call.kind), arguments=arguments)
+        described = self.describe_place(call.name, call.kind, places.here())
+        return dataclasses.replace(described, arguments=arguments)
+
+    def describe_place(self, name: str, kind: str, place: places.Place) -> CallInfo:
+        """Describe a call that was made at a place which `places.here` gave."""
+        return dataclasses.replace(places.call_at(name, kind, place), module=self.module_at(place))
 
     def _search(self, scope: dict[str, object]) -> Iterator[tuple[str, Tensor]]:
         queue = deque((name, value) for name, value in scope.items() if not name.startswith("__"))
@@ -104,6 +143,8 @@ class Names:
                     yield path, value  # type: ignore[misc]
             elif id(value) not in self._entered and type(value) not in (int, float, str):
                 self._entered[id(value)] = value
+                if issubclass(type(value), nn.Module) and _is_initialised(value):
+                    self._modules[id(value)] = (path, value)  # type: ignore[assignment]
                 queue.extend((path + step, child) for step, child in _children(value))
 
 
@@ -123,11 +164,9 @@ def _children(value: object) -> list[tuple[str, object]]:
         return []
 
 
-def _is_machinery(frame: FrameType) -> bool:
-    if places.is_users(frame.f_code.co_filename):
-        return False
-    package = frame.f_globals.get("__name__", "").partition(".")[0]
-    return package in ("torch", "triton", "inbounds", *sys.stdlib_module_names, "__main__")
+def _is_initialised(module: object) -> bool:
+    """A module's constructor may be running, and not yet have called `nn.Module`'s."""
+    return "training" in vars(module)
 
 
 def _view(tensor: Tensor) -> tuple[object, ...]:

@@ -23,7 +23,16 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Found:
+    """A bug.
+
+    Attributes:
+        also: the names of other detectors that it answers, so that they are not listed as clear.
+        unless_explained: it may be a symptom. It is used only if provoking faults finds nothing.
+    """
+
     finding: Finding
+    also: tuple[str, ...] = ()
+    unless_explained: bool = False
 
 
 @dataclass(frozen=True)

@@ -132,9 +132,19 @@ class Runner:
     progress: Callable[[str], object]
     history: list[tuple[str, float]] = field(default_factory=list)  # purposes and seconds
 
-    def run(self, purpose: str, requests: Sequence[Request], guard: Side | None = None) -> Run:
-        """Run it once, with an observer for each request."""
-        return self._run(purpose, requests, guard, self.limits.seconds)
+    @property
+    def user_set_hash_seed(self) -> bool:
+        return {**os.environ, **self.env}.get("PYTHONHASHSEED") not in (None, "", "random")
+
+    def run(
+        self,
+        purpose: str,
+        requests: Sequence[Request],
+        guard: Side | None = None,
+        env: Mapping[str, object] | None = None,
+    ) -> Run:
+        """Run it once, with an observer for each request. With `env`, it may go another way."""
+        return self._run(purpose, requests, guard, self.limits.seconds, env)
 
     def replay(self, purpose: str, request: ReplayRequest, guard: Side | None = None) -> Replay:
         """Run it as far as the request's call."""
@@ -142,15 +152,21 @@ class Runner:
         return Replay(run.outcome, run.position, run.events)
 
     def _run(
-        self, purpose: str, requests: Sequence[Request], guard: Side | None, seconds: float
+        self,
+        purpose: str,
+        requests: Sequence[Request],
+        guard: Side | None,
+        seconds: float,
+        extra: Mapping[str, object] | None = None,
     ) -> Run:
         self.progress(f"run {len(self.history) + 1}: {purpose}")
         plan = Plan(self.target.command, tuple(requests), guard, seconds, self.limits.steps)
         env = {
-            "CUDA_LAUNCH_BLOCKING": "1",
+            "CUDA_LAUNCH_BLOCKING": "0" if any(r.asynchronous for r in requests) else "1",
             "TORCHDYNAMO_DISABLE": "1",
             "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0"),
             **self.env,
+            **(extra or {}),
         }
 
         with tempfile.TemporaryDirectory() as name:

@@ -78,11 +78,15 @@ def _ruled_out(
 def _take_turns(evidence: Evidence, verdicts: dict[Detector, Verdict]) -> Finding | None:
     """Ask each detector that has no verdict yet, and fill its verdict in."""
     waiting = [detector for detector, verdict in verdicts.items() if verdict == NotReached()]
+    held: Found | None = None
     for detector in sorted(waiting, key=lambda detector: detector.stage):
-        if detector.stage == Stage.NO_FAULT and evidence.faults:
+        if detector.stage == Stage.NO_FAULT and (evidence.faults or held):
             break
 
         verdict = detector.explain(evidence)
+        if isinstance(verdict, Found) and verdict.unless_explained:
+            held = held or verdict
+            continue
         if isinstance(verdict, Found):
             _credit(verdict, verdicts)
             return verdict.finding
@@ -91,6 +95,9 @@ def _take_turns(evidence: Evidence, verdicts: dict[Detector, Verdict]) -> Findin
             verdict = _missing_hook(verdict.run) or verdict
         verdicts[detector] = verdict
 
+    if held:
+        _credit(held, verdicts)
+        return held.finding
     return wording.crash(evidence.faults[0]) if evidence.faults else None
 
 
@@ -99,7 +106,7 @@ def _credit(found: Found, verdicts: dict[Detector, Verdict]) -> None:
     for detector, verdict in verdicts.items():
         if detector.name == found.finding.kind:
             verdicts[detector] = found
-        elif isinstance(verdict, Inconclusive):
+        elif isinstance(verdict, Inconclusive) or detector.name in found.also:
             verdicts[detector] = NotReached()
 
 

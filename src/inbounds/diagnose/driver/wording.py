@@ -78,7 +78,7 @@ def ending(run: Run) -> str:
 def crash(fault: Failure) -> Finding:
     """The finding for a fault that no detector has explained."""
     where = "in" if fault.inside_call else "in code that is not watched, some time after"
-    name, occurrence = fault.call_id
+    name, occurrence, _ = fault.call_id
     return Finding(
         kind="crash",
         tensor=None,

@@ -37,13 +37,14 @@ class Journal:
     """The child's end."""
 
     def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self._events = (folder / "events").open("ab", buffering=0)
         with (folder / "position").open("w+b") as file:
             file.truncate(_POSITION.size)
             self._position = mmap.mmap(file.fileno(), 0)
 
     def move(self, call_id: CallId, calls: int, inside_call: bool) -> None:
-        name, occurrence = call_id
+        name, occurrence, _ = call_id
         _POSITION.pack_into(self._position, 0, name.encode(), occurrence, calls, inside_call)
 
     def emit(self, event: Event) -> None:

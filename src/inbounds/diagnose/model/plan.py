@@ -12,7 +12,8 @@ class CallId(NamedTuple):
     """Names the same call in every run of a script that goes the same way."""
 
     name: str
-    occurrence: int  # among the calls of that name, from 1
+    occurrence: int  # among the calls of that name, from 1, in its strand
+    strand: str = ""  # the process and the thread. Empty for the script's own main thread
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Request:
     """
 
     observer: ClassVar[str]  # "module:Class"
+    asynchronous: ClassVar[bool] = False  # whether its run must not wait for each launch
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,13 @@ class IsolatePointers(ReplayRequest):
     kept: tuple[int, ...]
 
 
+class Window(NamedTuple):
+    """The part of a long script that is watched, in the ticks of `probe/ticks.py`."""
+
+    first: int
+    last: int
+
+
 @dataclass(frozen=True)
 class Plan:
     command: tuple[str, ...]
@@ -48,3 +57,4 @@ class Plan:
     guard: Side | None
     seconds: float
     steps: int | None
+    window: Window | None = None  # with one, observers begin in mid-script

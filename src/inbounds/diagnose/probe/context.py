@@ -25,6 +25,9 @@ class Context:
     def __init__(self, plan: Plan, journal: Journal) -> None:
         self.plan = plan
         self.journal = journal
+        self.folder = journal.folder  # writes to it are real. It is `Run.folder` to the parent
+        self.watching = True  # not in a loader's worker, nor before the plan's window
+        self.steps = 0  # of any optimizer, that have ended
         self.has_gpu = gpu.present()
         self.emit(Started(self.has_gpu))
 

@@ -10,7 +10,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from inbounds._base.child import OnEnd
 from inbounds.diagnose.model.journal import Journal, read_plan
-from inbounds.diagnose.probe import blind_spots, hooks, places
+from inbounds.diagnose.probe import blind_spots, hooks, places, samples
 from inbounds.diagnose.probe.context import Context
 from inbounds.diagnose.probe.monitor import Monitor
 
@@ -25,6 +25,8 @@ def start(folder: str) -> OnEnd:
     monitor = Monitor(context, observers)
 
     places.own_folders.extend(_users_code(plan.command))
+    places.follow(lambda: (context.steps, context.call_id))
+    samples.install()
     hooks.install(monitor.on_call, monitor.on_pointer, monitor.on_missing_hook)
     blind_spots.install(monitor.on_blind_spot)
     register_optimizer_step_post_hook(monitor.on_step)

@@ -50,7 +50,6 @@ class Monitor:
         self._pid = os.getpid()
         self._thread = _ThreadState()
         self._calls = 0
-        self._steps = 0
         self._occurrences: Counter[str] = Counter()
         self._blind_spots: set[BlindSpot] = set()
         self._clock_started: float | None = None
@@ -104,16 +103,18 @@ class Monitor:
             self._blind_spots.add(spot)
             self._context.emit(BlindSpotEntered(spot))
 
-    def on_step(self, *_: object) -> None:
-        self._steps += 1
-        if self._active and self._steps == self._context.plan.steps:
+    def on_step(self, optimizer: object, *_: object) -> None:
+        self._context.steps += 1
+        for observer in self._observers:
+            self._aside(functools.partial(observer.step_ended, optimizer))
+        if self._active and self._context.steps == self._context.plan.steps:
             self._thread.busy = True
             self._close_gap(synchronize=True)
             self._context.stop(Limit.STEPS)
 
     def on_fork(self) -> None:
         """Called in the new process, which is not watched."""
-        self._active = False
+        self._active = self._context.watching = False
 
     def on_end(self, error: BaseException | None) -> None:
         """The script has returned, or raised this."""

@@ -46,5 +46,8 @@ class Observer(Generic[R]):
         """Return the tensor whose address the script is to get."""
         return tensor
 
+    def step_ended(self, optimizer: Any) -> None:
+        """An optimizer has made a step, which `context.steps` already counts."""
+
     def run_ending(self) -> None:
         """The last chance to emit an event. A run that is killed does not give it."""

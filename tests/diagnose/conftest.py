@@ -7,7 +7,10 @@ import pytest
 from torch.utils import cpp_extension
 
 from inbounds._base import processes
+from inbounds._base.targets import Target
+from inbounds._base.workspace import folder
 from inbounds.diagnose import diagnose
+from inbounds.diagnose.driver.runs import Limits, Runner
 from tests.diagnose.fork_server import ForkServers
 
 SIMULATED = Path(__file__).with_name("simulated")
@@ -16,10 +19,10 @@ SIMULATED = Path(__file__).with_name("simulated")
 @pytest.fixture(scope="session")
 def host_driver(tmp_path_factory):
     """A folder with a `libcuda.so.1` that maps host memory."""
-    folder = tmp_path_factory.mktemp("driver")
+    driver = tmp_path_factory.mktemp("driver")
     source = SIMULATED / "host_driver.c"
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", folder / "libcuda.so.1"], check=True)
-    return folder
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", driver / "libcuda.so.1"], check=True)
+    return driver
 
 
 @pytest.fixture(scope="session")
@@ -43,8 +46,18 @@ def fork_servers():
     servers.close()
 
 
+@pytest.fixture(scope="session")
+def overlay(tmp_path_factory):
+    return folder.build_overlay(tmp_path_factory.mktemp("overlay"))
+
+
 @pytest.fixture
-def script(tmp_path, monkeypatch, fork_servers):
+def built_once(monkeypatch, overlay):
+    monkeypatch.setattr(folder, "build_overlay", lambda _: overlay)
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch, fork_servers, built_once):
     """Saves source text as a script, whose runs see no GPU and need not import torch again."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(processes, "spawn", fork_servers.spawn)
@@ -65,3 +78,15 @@ def diagnosis(script):
         return diagnose(script(source), *args, progress=None, **options)
 
     return diagnose_source
+
+
+@pytest.fixture
+def runner(script):
+    """Makes a `Runner` for some source text."""
+    with folder.opened() as workspace:
+
+        def for_source(source, env=None):
+            target = Target.script(script(source))
+            return Runner(target, Limits(20, None, 600), env or {}, lambda _: None, workspace)
+
+        yield for_source

@@ -9,16 +9,22 @@ import multiprocessing
 import os
 import signal
 import subprocess
+import sys
 from multiprocessing.reduction import send_handle
 
 from inbounds._base import processes
+from inbounds._base.workspace.janitor import VARIABLE
+
+READ_LATE = ("CUDA_LAUNCH_BLOCKING", "TORCHDYNAMO_DISABLE", VARIABLE)
 
 # Text and not a file, because a frame in a file under `tests` would count as the user's code.
 SERVER = """
-import os, sys
+import ctypes, os, sys
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
-import inbounds.diagnose.probe.main
+import inbounds.diagnose.probe.boot, inbounds.diagnose.probe.main
+from inbounds._base import child
+from inbounds._base.workspace import inside
 
 connection = Connection(int(sys.argv[1]))
 while request := connection.recv():
@@ -36,11 +42,15 @@ os.dup2(output, 1)
 os.dup2(output, 2)
 os.close(output)
 connection.close()
-sys.argv, cwd = request
+sys.orig_argv, variables, cwd = request
 os.chdir(cwd)
-with open(sys.argv[0]) as file:
-    child = compile(file.read(), file.name, "exec")
-exec(child, {"__name__": "__main__", "__file__": sys.argv[0]})
+os.environ.update(variables)
+if not variables:
+    sys.exit(child.main(*sys.orig_argv[4:]))
+ctypes.CDLL(None).inbounds_begin_overlay()
+inside.protect()
+inside.call_at_start()
+child._run(sys.orig_argv[1:])
 """
 
 
@@ -52,16 +62,22 @@ class ForkServers:
 
     def __init__(self):
         self.servers = {}
+        self.spawn_afresh = processes.spawn
 
-    def spawn(self, arguments, env, cwd, output):
+    def spawn(self, argv, env, cwd, output):
         env = {**env, "CUDA_VISIBLE_DEVICES": "", "PYTEST_CURRENT_TEST": ""}
+        is_isolated = str(processes.CHILD) in argv
+        if not is_isolated and not (argv[0] == sys.executable and argv[1].endswith(".py")):
+            return self.spawn_afresh(argv, env, cwd, output)
+
+        late = {name: env.pop(name) for name in READ_LATE if VARIABLE in env and name in env}
         key = frozenset(env.items())
         if key not in self.servers:
             self.servers[key] = start_server(env)
 
         server, connection = self.servers[key]
-        connection.send(([str(processes.CHILD), *arguments], cwd or os.getcwd()))
-        send_handle(connection, output.fileno(), server.pid)
+        connection.send((list(argv), late, cwd or os.getcwd()))
+        send_handle(connection, output, server.pid)
         return Forked(connection)
 
     def close(self):

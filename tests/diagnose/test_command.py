@@ -86,8 +86,9 @@ torch.nn.functional.cross_entropy(torch.randn(2, 3, 3), *batch.values())
 def test_an_interrupt_leaves_no_process(tmp_path, ending):
     script, pids = tmp_path / "forever.py", tmp_path / "pids"
     script.write_text(FOREVER)
+    pids.touch()
     process = subprocess.Popen(
-        [*COMMAND, "--seconds", "600", script, pids],
+        [*COMMAND, "--seconds", "600", "--writable", pids, script, pids],
         env=NO_GPU,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
@@ -102,7 +103,9 @@ def test_an_interrupt_leaves_no_process(tmp_path, ending):
     [
         ([], "name a script"),
         (["missing.py"], "no such file"),
-        ([str(ROOT / "chapters/02_dcnv4.ipynb")], "%%writefile"),
+        ([str(ROOT / "pyproject.toml")], "a data file"),
+        (["--follow", "-1", __file__], "`follow` is -1"),
+        (["--writable", "no/such/folder", __file__], "does not exist"),
         (["--seconds", "0", __file__], "`seconds` is 0"),
         (["--steps", "-1", __file__], "`steps` is -1"),
         (["--json", "no/such/folder.json", __file__], "cannot write"),

@@ -8,13 +8,15 @@ from tests.diagnose.endless import FOREVER, alive
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("limit", [{"steps": 3}, {"seconds": 1.5, "skip": ["drift"]}], ids=str)
+@pytest.mark.parametrize(
+    "limit", [{"steps": 3}, {"seconds": 1.5, "skip": ["drift"], "follow": 0}], ids=str
+)
 def test_an_endless_unseeded_script_stops_at_its_limit(diagnosis, tmp_path, limit):
     (pids := tmp_path / "pids").touch()
-    report = diagnosis(FOREVER, pids, **limit)
+    report = diagnosis(FOREVER, pids, writable=[pids], **limit)
     name, value = next(iter(limit.items()))
     assert report.exit_code == 0 and f"until `--{name} {value}`" in str(report), report
-    assert not alive(pids)
+    assert pids.read_text() and not alive(pids)
     if "skip" not in limit:
         assert "aten::uniform_ at" in report.notes[1] and "`numpy.random`" in report.notes[1]
 
@@ -58,11 +60,11 @@ for worker in (threading.Thread, multiprocessing.Process): worker(target=lambda:
 torch.compile(torch.sin)
 """)
     assert report.exit_code == 0 and report.checks[3].status == "clear", report
-    for word in ("threads", "other processes", "torch.compile", "sparse"):
+    for word in ("torch.compile", "sparse"):
         assert any(word in note for note in report.notes), report
 
 
-def test_the_time_limit_waits_for_a_checkpoint(diagnosis, tmp_path):
+def test_the_time_limit_waits_for_a_checkpoint_that_is_really_written(diagnosis, tmp_path):
     source = """
 import time, torch
 class Slow:
@@ -70,19 +72,22 @@ class Slow:
 torch.save([torch.ones(1), Slow()], "last.pt")
 torch.ones(1)
 """
-    assert "until `--seconds" in str(diagnosis(source, seconds=0.1, skip=["drift"]))
+    report = diagnosis(source, seconds=0.1, skip=["drift"], follow=0, writable=[tmp_path])
+    assert "until `--seconds" in str(report)
     assert torch.load(tmp_path / "last.pt", weights_only=False)[1] == 0
 
 
-def test_a_failure_that_does_not_come_back_is_not_called_clear(diagnosis):
+def test_a_failure_that_does_not_come_back_is_not_called_clear(diagnosis, tmp_path):
     source = """
 import os, torch
 first = not os.path.exists("seen"); open("seen", "w")
 try: torch.ones(2)[torch.tensor([5 * first])]
 except IndexError as error: raise error from error
 """
-    report = diagnosis(source, skip=["drift"])
-    assert report.exit_code == 2 and report.checks[2].status == "not checked", report
+    report = diagnosis(source, skip=["drift"], writable=[tmp_path])
+    statuses = {check.detector: check.status for check in report.checks}
+    assert report.exit_code == 2 and statuses["bad index"] == "not checked", report
+    assert any("went another way: it did not fail" in note for note in report.notes), report
 
 
 def test_a_script_without_pytorch_calls_is_not_called_clear(diagnosis):

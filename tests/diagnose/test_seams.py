@@ -8,9 +8,7 @@ import pytest
 from inbounds.diagnose import detectors
 from inbounds.diagnose.detectors.drift.messages import RepeatCalls, RepeatsEnded
 from inbounds.diagnose.detectors.table import DETECTORS
-from inbounds.diagnose.driver.runs import Limits, Runner
 from inbounds.diagnose.driver.search import search
-from inbounds.diagnose.driver.target import Target
 from inbounds.diagnose.model.plan import ReplayRequest, Request
 from inbounds.diagnose.probe.observer import Observer
 from tests.diagnose.examples import EXAMPLES
@@ -18,15 +16,6 @@ from tests.diagnose.toy.explain import DETECTOR as TOY
 from tests.diagnose.toy.messages import Counted, WatchResults
 
 FOLDERS = [entry.name for entry in pkgutil.iter_modules(detectors.__path__) if entry.ispkg]
-
-
-@pytest.fixture
-def runner(script):
-    def for_source(source):
-        target = Target.script(script(source), ())
-        return Runner(target, Limits(20, None, 600), env={}, progress=lambda _: None)
-
-    return for_source
 
 
 def test_each_folder_has_a_row_and_each_row_an_example():
@@ -52,7 +41,7 @@ def test_a_new_detector_joins_the_first_run_and_reports_a_finding(runner):
     assert str(report).startswith("INFINITY: `x`") and report.exit_code == 1
     assert report.finding.call.stack[-1].source == "x /= 0"
     ((purpose, _),) = report.runs
-    assert {"wrong devices", "bad indices", "infinities"} <= set(purpose.split(" and "))
+    assert all(topic in purpose for topic in ("wrong devices", "bad indices", "infinities"))
     statuses = {check.detector: check.status for check in report.checks}
     assert (statuses["bad index"], statuses["infinity"]) == ("clear", "found")
     assert statuses["drift"] == "not checked"
@@ -61,7 +50,9 @@ def test_a_new_detector_joins_the_first_run_and_reports_a_finding(runner):
 @pytest.mark.slow
 def test_a_new_detector_clears_a_healthy_script(runner):
     report = search(runner("import torch\nx = torch.ones(2)\nx /= 2"), [TOY])
-    assert str(report) == "NOTHING FOUND\n\nClear      infinity: 2 calls, to the end"
+    assert str(report).startswith(
+        "NOTHING FOUND in 2 calls, to the script's end\n\nClear      infinity: 2 calls, to the end"
+    )
 
 
 @pytest.mark.slow

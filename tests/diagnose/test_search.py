@@ -1,12 +1,14 @@
 """The rules of the search, on runs that are made up, and the journal that real ones leave."""
 
+import os
+
 import pytest
 
+from inbounds._base.targets import Target
 from inbounds.diagnose import Finding, Kind, Outcome
 from inbounds.diagnose.driver.detector import Clear, Detector, Found, Inconclusive, Stage
 from inbounds.diagnose.driver.runs import Limits, Run, Runner
 from inbounds.diagnose.driver.search import search
-from inbounds.diagnose.driver.target import Target
 from inbounds.diagnose.model import journal
 from inbounds.diagnose.model.events import Ended, Failure, Hook, HookMissing, Limit, Started
 from inbounds.diagnose.model.plan import CallId
@@ -19,7 +21,7 @@ NOT_REACHED = ("not checked", "the search ends at a finding")
 def searched(detectors, *events, has_gpu=True, skipped=(), kind=Kind.CLEAN):
     """The report, if the first run had these events."""
     position = journal.Position(CALL, calls=5, inside_call=False)
-    runner = Runner(Target.module("train", ()), Limits(20, 3, 600), {}, print)
+    runner = Runner(Target.module("train", ()), Limits(20, 3, 600, follow=0), {}, print, None)
     runner.run = lambda *_: Run(Outcome(kind, "", 0, 1, ""), position, (Started(has_gpu), *events))
     return search(runner, detectors, skipped)
 
@@ -59,7 +61,7 @@ def test_a_fault_that_nobody_explains_ends_the_search_before_the_last_stage():
     ("has_gpu", "used_gpu", "reason"),
     [
         (False, False, "there is no CUDA GPU"),
-        (True, False, "the script's own process never used the GPU"),
+        (True, False, "the script never used the GPU"),
         (True, True, "left out on request"),
     ],
 )
@@ -89,17 +91,20 @@ def test_nothing_is_clear_without_every_hook(hook):
 
 
 def test_a_journal_that_is_cut_anywhere_gives_its_whole_events(tmp_path):
-    assert journal.read_events(tmp_path) == () and journal.read_position(tmp_path).calls == 0
+    assert journal.read_events(tmp_path) == [] and journal.read_processes(tmp_path) == []
 
-    writer, file = journal.Journal(tmp_path), tmp_path / "events"
-    writer.move(CALL, 5, inside_call=True)
+    def events():
+        return [event for _, event in journal.read_events(tmp_path)]
+
+    writer, file = journal.Journal(tmp_path), tmp_path / f"events-{os.getpid()}"
+    writer.enter_call(CALL)
     writer.emit(Started(True))
     first_size = file.stat().st_size
     writer.emit(FAULT)
-    assert journal.read_events(tmp_path) == (Started(True), FAULT)
-    assert journal.read_position(tmp_path) == (CALL, 5, True)
+    assert events() == [Started(True), FAULT]
+    assert journal.read_processes(tmp_path)[0].position == (CALL, 1, True, 0)
 
     whole = file.read_bytes()
     for size in range(len(whole)):
         file.write_bytes(whole[:size])
-        assert journal.read_events(tmp_path) == ((Started(True),) if size >= first_size else ())
+        assert events() == ([Started(True)] if size >= first_size else [])

@@ -1,8 +1,7 @@
-"""The program of every child process: `python child.py SETUP ARGUMENT (script | -m module) args`.
+"""The program of an isolated script: `python child.py SETUP ARGUMENT (script | -m module) args`.
 
 It runs the script as Python would. Before that it calls SETUP, a "module:function", with ARGUMENT.
-The function may return another, which is called when the script ends. With an empty SETUP nothing
-of this package is imported.
+With an empty SETUP nothing of this package is imported.
 """
 
 import atexit
@@ -11,32 +10,24 @@ import pkgutil
 import runpy
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-
-# Called however the script ends, with the exception that it raised, if any.
-OnEnd = Callable[[Exception | None], None]
 
 
 def main(setup: str, argument: str, *command: str) -> None:
     atexit.register(_report_pending_fault)
-    on_end: OnEnd | None = None
     if setup:
         sys.path.append(str(Path(__file__).parents[2]))  # the package need not be installed
-        on_end = pkgutil.resolve_name(setup)(argument)
+        pkgutil.resolve_name(setup)(argument)
 
-    failure = None
     try:
         _run(command)
     except Exception as error:
-        failure, frames = error, error.__traceback__
+        frames = error.__traceback__
         for _ in range(2):  # this frame and `_run`'s are not the script's
             frames = frames and frames.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         sys.exit(1)
-    finally:
-        if on_end is not None:
-            on_end(failure)
 
 
 def _run(command: Sequence[str]) -> None:

@@ -1,17 +1,19 @@
-"""Start a script in a child process, wait for it, and leave nothing of it running."""
+"""Start a program in a child process, wait for it, and leave nothing of it running."""
 
 import contextlib
 import os
+import selectors
 import signal
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple, Self
 
 LOG_LIMIT = 1 << 20  # bytes kept from each end of a log
+SMALL_READ = 1 << 12  # bytes
+POLL_SECONDS = 0.02
 
 # -P keeps this folder off the child's path. The child then puts the script's folder there.
 INTERPRETER = (sys.executable, "-u", "-P")
@@ -19,7 +21,7 @@ CHILD = Path(__file__).with_name("child.py")
 
 
 class Setup(NamedTuple):
-    """A call that the child makes before the script: see `child.py`."""
+    """A call that a process makes before the script: see `child.py` and `Workspace.run`."""
 
     function: str  # "module:function"
     argument: str
@@ -30,46 +32,59 @@ class Exit(NamedTuple):
     timed_out: bool
     seconds: float
     log: str
+    was_stopped: bool  # by us, so that `returncode` says nothing about the program
+
+
+# Asked many times a second, with whether the first process has exited. True ends the run.
+Watch = Callable[[bool], bool]
+
+
+def under_child(command: Sequence[str], setup: Setup | None = None) -> list[str]:
+    """The command line that has `child.py` run `script args` or `-m module args`."""
+    return [*INTERPRETER, str(CHILD), *(setup or Setup("", "")), *command]
 
 
 def run(
-    command: Sequence[str],
+    argv: Sequence[str],
     *,
-    setup: Setup | None = None,
     env: Mapping[str, object] | None = None,
     timeout: float | None = None,
     cwd: str | os.PathLike[str] | None = None,
+    watch: Watch = lambda has_exited: has_exited,
 ) -> Exit:
-    """Run `script args` or `-m module args` with this interpreter, and no standard input.
+    """Run a command with no standard input, until `watch` says that it is over or time is up.
 
     `env` is added to this process's environment. A value of None removes a variable.
     """
-    arguments = [*(setup or Setup("", "")), *command]
-    merged = {**os.environ, "PYTHON_COLORS": "0", **(env or {})}
+    merged = {**os.environ, "PYTHON_COLORS": "0", "PYTHONUNBUFFERED": "1", **(env or {})}
     variables = {name: str(value) for name, value in merged.items() if value is not None}
 
     started = time.monotonic()
-    with tempfile.TemporaryFile() as output:
-        process = spawn(arguments, variables, cwd, output)
+    timed_out = False
+    with _Log() as log:
+        process = spawn(argv, variables, cwd, log.inlet)
         try:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(timeout)
-            timed_out = process.poll() is None
+            while not (timed_out or watch(process.poll() is not None)):
+                log.collect(POLL_SECONDS)
+                is_late = timeout is not None and time.monotonic() - started > timeout
+                timed_out = is_late and process.poll() is None
+            was_stopped = process.poll() is None
         finally:
             _kill(process)
-        log = _read_both_ends(output)
-    return Exit(process.returncode, timed_out, time.monotonic() - started, log)
+        log.collect(0)
+    seconds = time.monotonic() - started
+    return Exit(process.returncode, timed_out, seconds, str(log), was_stopped)
 
 
 def spawn(
-    arguments: Sequence[str],
+    argv: Sequence[str],
     env: Mapping[str, str],
     cwd: str | os.PathLike[str] | None,
-    output: IO[bytes],
+    output: int,
 ) -> subprocess.Popen[bytes]:
-    """Start `child.py` as the leader of a new process group."""
+    """Start the leader of a new session, which a terminal's Ctrl-C does not reach."""
     return subprocess.Popen(
-        [*INTERPRETER, str(CHILD), *arguments],
+        argv,
         stdin=subprocess.DEVNULL,
         stdout=output,
         stderr=output,
@@ -77,6 +92,14 @@ def spawn(
         env=env,
         start_new_session=True,
     )
+
+
+def is_running(pid: int) -> bool:
+    try:
+        state = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0]
+    except (OSError, IndexError):
+        return False
+    return state not in b"ZX"
 
 
 def kill_descendants(root: int) -> None:
@@ -104,11 +127,42 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
-def _read_both_ends(output: IO[bytes]) -> str:
-    skipped = output.seek(0, os.SEEK_END) - 2 * LOG_LIMIT
-    output.seek(0)
-    data = output.read(LOG_LIMIT)
-    if skipped > 0:
-        data += f"\n[{skipped} bytes left out]\n".encode()
-        output.seek(skipped, os.SEEK_CUR)
-    return (data + output.read(LOG_LIMIT)).decode(errors="replace")
+class _Log:
+    """A pipe, and the two ends of all that came through it. An endless log fills no disk."""
+
+    def __init__(self) -> None:
+        self._outlet, self.inlet = os.pipe()
+        self._head, self._tail = bytearray(), bytearray()
+        self._left_out = 0
+
+    def __enter__(self) -> Self:
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._outlet, selectors.EVENT_READ)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._selector.close()
+        os.close(self._outlet)
+        os.close(self.inlet)
+
+    def collect(self, seconds: float) -> None:
+        """Read for this long, and at least once."""
+        deadline = time.monotonic() + seconds
+        while self._selector.select(max(0, deadline - time.monotonic())):
+            data = os.read(self._outlet, LOG_LIMIT)
+            self._keep(data)
+            if time.monotonic() >= deadline:
+                break
+            if len(data) < SMALL_READ:  # waking up for every line would slow the script
+                time.sleep(0.002)
+
+    def _keep(self, data: bytes) -> None:
+        room = LOG_LIMIT - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        self._left_out += max(0, len(self._tail) - LOG_LIMIT)
+        del self._tail[:-LOG_LIMIT]
+
+    def __str__(self) -> str:
+        gap = f"\n[{self._left_out} bytes left out]\n".encode() if self._left_out else b""
+        return (self._head + gap + self._tail).decode(errors="replace")

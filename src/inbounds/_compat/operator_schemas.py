@@ -6,6 +6,15 @@ from inbounds._compat.probe import private
 
 # An operator in one of the private ones would, if it were renamed, be examined as an extension's.
 PYTORCH_NAMESPACES = ("aten", "prim", "prims", "profiler", "c10d", "_c10d_functional")
+# These wait for other processes.
+COLLECTIVE_NAMESPACES = (
+    "c10d",
+    "c10d_functional",
+    "_c10d_functional",
+    "_c10d_functional_autograd",
+    "_dtensor",
+    "symm_mem",
+)
 # What `Tensor.to` comes down to. Under another name, a moved tensor counts as made by the move.
 TO_COPY = "aten::_to_copy"
 

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 
 from inbounds._base.errors import ArgumentError
 from inbounds.diagnose.diagnosis import SECONDS, SKIPPABLE, TIMEOUT, diagnose
@@ -13,14 +14,22 @@ from inbounds.frontends import targets
 NAME = "diagnose"
 PURPOSE = "name the offending tensor in a script, by running it several times"
 EPILOG = (
-    "Exits with 0 if nothing was found, 1 for a finding, and 2 if the script could not be run or "
-    "failed for another reason."
+    "Exits with 0 if nothing was found, 1 for a finding, 2 if the script could not be run or "
+    "failed for another reason, and 3 under --strict if anything was left out."
 )
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     targets.add_to(parser)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the report as JSON")
+    parser.add_argument(
+        "--strict", action="store_true", help="fail if anything was unchecked or cut short"
+    )
+    add_search_options(parser)
+
+
+def add_search_options(parser: argparse.ArgumentParser) -> None:
+    """Those that `%%diagnose` has too."""
     parser.add_argument(
         "--seconds",
         type=float,
@@ -41,6 +50,26 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         choices=SKIPPABLE,
         help="leave a detector out",
     )
+    parser.add_argument(
+        "--follow",
+        type=float,
+        metavar="SECONDS",
+        help="how long to follow a long script at full speed, to its failure; 0 for not at all, "
+        "inf for no limit (default: as --timeout)",
+    )
+    parser.add_argument(
+        "--writable",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="let the script really change this file or folder",
+    )
+
+
+def search_options(options: argparse.Namespace) -> dict[str, Any]:
+    """As `diagnose` takes them."""
+    names = ("seconds", "steps", "timeout", "skip", "follow", "writable")
+    return {name: getattr(options, name) for name in names}
 
 
 def execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
@@ -53,12 +82,11 @@ def execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int
         report = diagnose(
             *target,
             module=options.module,
-            seconds=options.seconds,
-            steps=options.steps,
-            timeout=options.timeout,
-            skip=options.skip,
+            command=targets.is_command(options),
+            strict=options.strict,
+            **search_options(options),
         )
-    except (FileNotFoundError, ArgumentError) as error:
+    except (FileNotFoundError, PermissionError, ArgumentError) as error:
         parser.error(str(error))
     except KeyboardInterrupt:
         print("inbounds: interrupted", file=sys.stderr)
@@ -74,7 +102,7 @@ def _refuse_bad_destination(parser: argparse.ArgumentParser, file: Path) -> None
     """Find out now, not after minutes of work."""
     if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
         parser.error(f"--json: cannot write {file}")
-    if file.suffix == ".py":
+    if file.suffix in (".py", ".ipynb"):
         parser.error(f"--json would overwrite {file}. Name the report first, then the script")
 
 

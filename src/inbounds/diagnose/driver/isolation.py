@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
 from inbounds._base import errors, processes
-from inbounds.diagnose.driver.outcome import Kind, Outcome, classify
-from inbounds.diagnose.driver.target import Target
+from inbounds.diagnose.driver.outcome import Outcome, judge
 from inbounds.diagnose.model.plan import SIDES, Side
 
 _GUARD_PAGES = "inbounds.diagnose.probe.guard:guard_pages"
@@ -35,28 +35,13 @@ def isolate(
     Raises:
         FileNotFoundError: if there is no such script.
     """
-    target = Target.file(script, args)
+    if not Path(script).is_file():
+        raise FileNotFoundError(f"`script` is {os.fspath(script)!r}, but there is no such file.")
     if timeout is not None and not timeout > 0:
         raise errors.ArgumentError(f"`timeout` is {timeout}. Pass a positive number of seconds.")
     if guard is not None:
         errors.one_of("guard", guard, SIDES)
 
     setup = processes.Setup(_GUARD_PAGES, guard) if guard else None
-    return run_isolated(target, setup, env=env, timeout=timeout, cwd=cwd)
-
-
-def run_isolated(
-    target: Target,
-    setup: processes.Setup | None,
-    *,
-    env: Mapping[str, object] | None,
-    timeout: float | None,
-    cwd: str | os.PathLike[str] | None = None,
-) -> Outcome:
-    """Every run goes through here, watched or not."""
-    ended = processes.run(target.command, setup=setup, env=env, timeout=timeout, cwd=cwd)
-    if ended.timed_out:
-        kind, reason = Kind.TIMEOUT, f"still running after {timeout:g} s"
-    else:
-        kind, reason = classify(ended.returncode, ended.log)
-    return Outcome(kind, reason, ended.returncode, ended.seconds, ended.log)
+    argv = processes.under_child([str(Path(script).absolute()), *map(str, args)], setup)
+    return judge(processes.run(argv, env=env, timeout=timeout, cwd=cwd), timeout)

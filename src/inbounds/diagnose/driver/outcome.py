@@ -5,6 +5,8 @@ import re
 import signal
 from dataclasses import dataclass, field
 
+from inbounds._base.processes import Exit
+
 
 class Kind(enum.StrEnum):
     """How a run ended. Each member equals its text, so ``kind == "clean"`` works."""
@@ -60,6 +62,30 @@ _UNAVAILABLE = re.compile(
 )
 # The first unindented line after a traceback's frames is the exception.
 _EXCEPTION = re.compile(r'^  File ".*\n(?:[ \t].*\n)*(\S.*)', re.MULTILINE)
+# How launchers and loaders say that a process of theirs was killed. SIGTERM is their own doing.
+_SIGNAL_IN_WORKER = re.compile(
+    r"(?:Signal \d+ \(|terminated with signal |died with <Signals\.)(?!SIGTERM)(SIG\w+)"
+    r"|is killed by signal: (?!Terminated)([\w ]+)"
+)
+
+
+def judge(ended: Exit, timeout: float | None) -> Outcome:
+    returncode = ended.returncode
+    if ended.timed_out:
+        kind, reason = Kind.TIMEOUT, f"still running after {timeout:g} s"
+    else:
+        returncode = 0 if ended.was_stopped else returncode
+        kind, reason = classify(returncode, ended.log)
+    return Outcome(kind, reason, returncode, ended.seconds, ended.log)
+
+
+def is_unavailable(line: str) -> bool:
+    return _UNAVAILABLE.search(line) is not None
+
+
+def signal_in_worker(log: str) -> str | None:
+    found = _SIGNAL_IN_WORKER.search(log)
+    return (found[1] or found[2]) if found else None
 
 
 def classify(returncode: int, log: str) -> tuple[Kind, str]:
@@ -77,6 +103,6 @@ def classify(returncode: int, log: str) -> tuple[Kind, str]:
         return Kind.SIGNAL, names.get(-returncode, f"signal {-returncode}")
     exceptions = _EXCEPTION.findall(log)
     for line in (*lines[-1:], *exceptions[-1:]):
-        if _UNAVAILABLE.search(line):
+        if is_unavailable(line):
             return Kind.UNAVAILABLE, line
     return Kind.PYTHON_ERROR, exceptions[-1] if exceptions else f"exit status {returncode}"

@@ -1,116 +1,158 @@
-"""The search: one shared run, and then each detector in turn until one finds something."""
+"""The search: examine the script's beginning, follow it to its failure, and examine that."""
 
+import dataclasses
 from collections.abc import Collection, Sequence
 
-from inbounds.diagnose.driver import wording
-from inbounds.diagnose.driver.detector import (
-    Clear,
-    Detector,
-    Evidence,
-    Found,
-    Inconclusive,
-    NotReached,
-    Stage,
-    Unchecked,
-    Verdict,
-)
+from inbounds.diagnose.driver import compiled, follow, wording
+from inbounds.diagnose.driver.detector import Clear, Detector, NotReached, Stage
 from inbounds.diagnose.driver.outcome import Kind
 from inbounds.diagnose.driver.runs import Run, Runner
-from inbounds.diagnose.model.events import Ended, HookMissing, Started
+from inbounds.diagnose.driver.turns import Examination, examine
+from inbounds.diagnose.model.circumstances import Coverage
+from inbounds.diagnose.model.events import BlindSpotEntered, Described, Limit
 from inbounds.diagnose.model.findings import Finding
+from inbounds.diagnose.model.plan import Follow
 from inbounds.diagnose.report import Report
+
+NAN = "nan"  # the `skip_name` of the detector for which a follow pass looks at the weights
 
 
 def search(
     runner: Runner, detectors: Sequence[Detector], skipped: Collection[Detector] = ()
 ) -> Report:
     """The report lists the detectors in the order given. They take their turns by stage."""
-    wanted = [detector for detector in detectors if detector not in skipped]
-    purpose = " and ".join(detector.looks_for for detector in wanted if detector.looks_for)
-    requests = [request for detector in wanted for request in detector.first_run]
-    first_run = runner.run(purpose, list(dict.fromkeys(requests)))
-
-    evidence = Evidence(runner, first_run, notes=wording.blind_spots(first_run))
-    if first_run.failure and not first_run.failure.exception:
-        evidence.faults.append(first_run.failure)
-
-    verdicts: dict[Detector, Verdict]
-    if nothing_to_examine := _nothing_to_examine(first_run):
-        verdicts, finding = dict.fromkeys(detectors, nothing_to_examine), None
-    else:
-        verdicts = {d: _ruled_out(d, first_run, skipped) or NotReached() for d in detectors}
-        finding = _take_turns(evidence, verdicts)
-
-    return Report(
-        command=runner.target.shown,
-        finding=finding,
-        checks=tuple(wording.check(d, verdicts[d], runner.limits) for d in detectors),
-        notes=tuple(dict.fromkeys(evidence.notes)),
-        error=wording.ending(first_run) if first_run.error and not finding else None,
-        runs=tuple(runner.history),
-    )
+    return _Search(runner, detectors, skipped).report()
 
 
-def _nothing_to_examine(first_run: Run) -> Unchecked | None:
-    calls = first_run.position.calls
-    if not calls and (unwatched := _missing_hook(first_run)):
-        return unwatched
-    if first_run.error and (not calls or first_run.outcome.kind == Kind.UNAVAILABLE):
-        return Unchecked("the script did not get that far")
-    if not calls:
-        return Unchecked("no PyTorch call was seen")
-    return None
+class _Search:
+    def __init__(
+        self, runner: Runner, detectors: Sequence[Detector], skipped: Collection[Detector]
+    ) -> None:
+        self.runner, self.detectors, self.skipped = runner, detectors, skipped
+        self.checks_weights = any(d.skip_name == NAN and d not in skipped for d in detectors)
+        self.beginning = self.examination = examine(runner, detectors, skipped)
+        self.finding = self.beginning.finding
+        self.notes = list(self.beginning.notes)
+        self.failed = self.beginning.first_run if self.beginning.first_run.error else None
+        self.followed: Run | None = None
 
+        if self._is_worth_following():
+            self._follow()
 
-def _ruled_out(
-    detector: Detector, first_run: Run, skipped: Collection[Detector]
-) -> Unchecked | None:
-    started, ended = first_run.last(Started), first_run.last(Ended)
-    if detector.needs_gpu and not (started and started.has_gpu):
-        return Unchecked("there is no CUDA GPU")
-    if detector.needs_gpu and ended and not ended.used_gpu:
-        return Unchecked("the script's own process never used the GPU")
-    if detector in skipped:
-        return Unchecked("left out on request")
-    return None
+    def _is_worth_following(self) -> bool:
+        first_run = self.beginning.first_run
+        if self.beginning.explains_a_failure or self.failed or self.runner.limits.follow == 0:
+            return False
+        was_cut = first_run.limit in (Limit.SECONDS, Limit.TIMEOUT)
+        return was_cut or bool(compiled.regions(first_run))
 
+    def _follow(self) -> None:
+        purpose = "follow the script at full speed"
+        if self.finding:
+            self.runner.progress(f"Found so far: {self.finding.kind}. That explains no crash.")
+        self.runner.progress("Ctrl-C ends the next run with a report.")
+        followed = self.followed = self.runner.follow(purpose, Follow(self.checks_weights))
+        if not follow.went_wrong(followed):
+            return
 
-def _take_turns(evidence: Evidence, verdicts: dict[Detector, Verdict]) -> Finding | None:
-    """Ask each detector that has no verdict yet, and fill its verdict in."""
-    waiting = [detector for detector, verdict in verdicts.items() if verdict == NotReached()]
-    held: Found | None = None
-    for detector in sorted(waiting, key=lambda detector: detector.stage):
-        if detector.stage == Stage.NO_FAULT and (evidence.faults or held):
-            break
+        self.runner.progress(f"{wording.trouble(followed)} Ctrl-C ends the search with a report.")
+        self.failed = followed if followed.error else None
+        try:
+            finding = self._explain(followed)
+        except KeyboardInterrupt:
+            finding = None
+            self.notes.append("Ctrl-C ended the search before that was examined.")
 
-        verdict = detector.explain(evidence)
-        if isinstance(verdict, Found) and verdict.unless_explained:
-            held = held or verdict
-            continue
-        if isinstance(verdict, Found):
-            _credit(verdict, verdicts)
-            return verdict.finding
-        if isinstance(verdict, Clear):
-            evidence.notes += wording.cut_short(verdict.run)
-            verdict = _missing_hook(verdict.run) or verdict
-        verdicts[detector] = verdict
+        finding = finding or wording.unexplained(followed)
+        if finding is None:
+            return
+        if self.finding:
+            self.notes.append(wording.also_found(self.finding))
+        self.finding = finding
 
-    if held:
-        _credit(held, verdicts)
-        return held.finding
-    return wording.crash(evidence.faults[0]) if evidence.faults else None
+    def _explain(self, failed: Run) -> Finding | None:
+        """A finding for what went wrong in a follow pass."""
+        if failed.outcome.kind == Kind.UNAVAILABLE:
+            return None
+        if compiled.regions(failed):
+            compilation = compiled.Compilation(self.runner, failed, self.checks_weights)
+            if compilation.control.limit == Limit.INTERRUPT:
+                raise KeyboardInterrupt
+            if compilation.is_to_blame():
+                return compilation.finding()
+            if follow.went_wrong(compilation.control):
+                failed = compilation.control
 
+        self.runner.narrow(follow.windows_around_the_end(failed), failed.outcome.seconds)
+        is_fault = failed.outcome.kind in (Kind.CUDA_FAULT, Kind.SIGNAL) or failed.failure
+        last_stage = Stage.PROVOKE if is_fault else Stage.FIRST_RUN
+        late = examine(self.runner, self.detectors, self.skipped, last_stage)
 
-def _credit(found: Found, verdicts: dict[Detector, Verdict]) -> None:
-    """A finding goes under its kind, whoever made it. It also answers what others left open."""
-    for detector, verdict in verdicts.items():
-        if detector.name == found.finding.kind:
-            verdicts[detector] = found
-        elif isinstance(verdict, Inconclusive) or detector.name in found.also:
-            verdicts[detector] = NotReached()
+        self.notes = [note for note in self.notes if note not in wording.all_cut_short()]
+        self.notes += [wording.watched_late(failed), *late.notes]
+        if failed.error and not (late.first_run.error or late.finding):
+            self.notes.append(
+                "That run went another way: watched, and with each launch waited for, it did not "
+                "fail. Suspect a race between streams or threads, or the clock."
+            )
+        if late.first_run.position.calls:
+            self.examination = self._merged(late)
+        return late.finding
 
+    def _merged(self, late: Examination) -> Examination:
+        """What was not looked for near the failure keeps its verdict on the beginning."""
+        verdicts = dict(late.verdicts)
+        for detector, verdict in late.verdicts.items():
+            if verdict == NotReached() and (detector.stage == Stage.NO_FAULT or not late.finding):
+                verdicts[detector] = self.beginning.verdicts[detector]
+        return dataclasses.replace(late, verdicts=verdicts)
 
-def _missing_hook(run: Run) -> Unchecked | None:
-    """A run in which calls went unseen can show a bug, but cannot clear the script."""
-    missing = run.all(HookMissing)
-    return Unchecked(wording.MISSING_HOOKS[missing[0].hook]) if missing else None
+    def report(self) -> Report:
+        runner, verdicts = self.runner, self.examination.verdicts
+        notes = self.notes + wording.compilation(self.beginning.first_run, self.followed)
+        if self.finding and self.failed and self.finding is self.beginning.finding:
+            notes += [] if self.beginning.explains_a_failure else [wording.trouble(self.failed)]
+
+        described = [event for run in runner.runs for event in run.all(Described)]
+        environments = [event.environment for event in described]
+        return Report(
+            command=runner.target.shown,
+            finding=self.finding,
+            checks=tuple(wording.check(d, verdicts[d], runner.limits) for d in self.detectors),
+            notes=tuple(dict.fromkeys(notes)),
+            error=wording.ending(self.failed) if self.failed and not self.finding else None,
+            runs=tuple(runner.history),
+            coverage=self._coverage(),
+            environment=max(environments, key=lambda e: (e.gpus, len(e.versions)), default=None),
+            limits=runner.limits.in_force(),
+        )
+
+    def _coverage(self) -> Coverage:
+        first_run, followed, limits = self.beginning.first_run, self.followed, self.runner.limits
+        coverage = Coverage(
+            calls=first_run.position.calls,
+            steps=first_run.position.steps,
+            stopped_by=first_run.limit and wording.limit(first_run.limit, limits),
+            processes=max(1, len(first_run.processes)),
+            left_out=tuple(dict.fromkeys(self._left_out())),
+        )
+        if followed is None:
+            return coverage
+        return dataclasses.replace(
+            coverage,
+            followed_seconds=round(followed.outcome.seconds, 2),
+            followed_to_end=not (followed.limit or follow.went_wrong(followed)),
+            followed_steps=followed.position.steps,
+            followed_until=wording.end_of_following(followed, limits),
+        )
+
+    def _left_out(self) -> list[str]:
+        first_run = self.beginning.first_run
+        parts = [wording.BLIND_SPOTS[event.spot][0] for event in first_run.all(BlindSpotEntered)]
+        parts += ["compiled code"] * bool(compiled.regions(first_run))
+        parts += ["a run that went another way"] * bool(self.runner.departures)
+        if not first_run.limit:
+            for detector, verdict in self.beginning.verdicts.items():
+                if isinstance(verdict, Clear) and verdict.run.limit:
+                    parts.append(f"later calls for {detector.name}")
+        return parts

@@ -1,6 +1,7 @@
 """What a report says of the search's verdicts and runs. Nothing reads these words back."""
 
 import re
+from collections.abc import Sequence
 from typing import assert_never
 
 from inbounds.diagnose.driver.detector import (
@@ -12,19 +13,37 @@ from inbounds.diagnose.driver.detector import (
     Unchecked,
     Verdict,
 )
+from inbounds.diagnose.driver.outcome import Kind
 from inbounds.diagnose.driver.runs import Limits, Run
-from inbounds.diagnose.model.events import BlindSpot, BlindSpotEntered, Failure, Hook, Traceback
-from inbounds.diagnose.model.findings import CLEAR, FOUND, NOT_CHECKED, Check, Finding
+from inbounds.diagnose.model.bounds import clipped
+from inbounds.diagnose.model.events import (
+    BlindSpot,
+    BlindSpotEntered,
+    Died,
+    Hook,
+    Limit,
+    RegionMet,
+    Traceback,
+    WeightsSpoiled,
+)
+from inbounds.diagnose.model.findings import CLEAR, FOUND, NOT_CHECKED, CallInfo, Check, Finding
 from inbounds.diagnose.render import chapters
+from inbounds.diagnose.render.rows import counted, place
 from inbounds.diagnose.render.text import stack_lines
 
 LOG_LINES = 10
+CRASH = "crash"
+_WATCHING_LIMITS = (Limit.SECONDS, Limit.STEPS, Limit.TIMEOUT)
 
+# A few words for the first line, and a note.
 BLIND_SPOTS = {
-    BlindSpot.THREADS: "The script starts threads. PyTorch calls in them were not watched.",
-    BlindSpot.PROCESSES: "The script starts other processes. Nothing in them was watched.",
-    BlindSpot.COMPILED_CODE: (
-        "`torch.compile` was turned off, so the code that it generates was not checked."
+    BlindSpot.THREADS: (
+        "the main thread",
+        "torch was imported in a thread, so the main thread was not watched. Import it at the top.",
+    ),
+    BlindSpot.PROCESSES: (
+        "forked processes",
+        "The script calls `os.fork` by itself. Nothing in those processes was watched.",
     ),
 }
 MISSING_HOOKS = {
@@ -52,52 +71,156 @@ def check(detector: Detector, verdict: Verdict, limits: Limits) -> Check:
 
 
 def blind_spots(run: Run) -> list[str]:
-    return [BLIND_SPOTS[event.spot] for event in run.all(BlindSpotEntered)]
+    return [BLIND_SPOTS[event.spot][1] for event in run.all(BlindSpotEntered)]
+
+
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]])) or "a failure"
+
+
+def limit(which: Limit, limits: Limits) -> str:
+    if which == Limit.INTERRUPT:
+        return "Ctrl-C"
+    if which == Limit.WINDOW:
+        return "it was past the failure"
+    return f"`--{which} {getattr(limits, which):g}`"
 
 
 def cut_short(run: Run) -> list[str]:
-    """A note, if a limit stopped this run."""
-    if run.limit is None:
+    """A note, if an option stopped this run."""
+    return [_raise(run.limit)] if run.limit in _WATCHING_LIMITS and run.limit else []
+
+
+def all_cut_short() -> list[str]:
+    return [_raise(which) for which in _WATCHING_LIMITS]
+
+
+def went_another_way(run: Run, how: str) -> str:
+    return f'A later run ("{run.purpose}") went another way: {how}.'
+
+
+def trouble(run: Run) -> str:
+    """What went wrong in a run, as a sentence."""
+    if spoiled := run.last(WeightsSpoiled):
+        return f"The weights hold a NaN by step {spoiled.step:,}."
+    return (
+        f'The script fails after {run.outcome.seconds:,.0f} s ("{clipped(str(run.error), 200)}").'
+    )
+
+
+def end_of_following(run: Run, limits: Limits) -> str | None:
+    if run.last(WeightsSpoiled):
+        return "its weights held a NaN"
+    if run.limit:
+        return limit(run.limit, limits)
+    return "it failed" if run.error else None
+
+
+def watched_late(followed: Run) -> str:
+    steps = f" and {counted(followed.position.steps, 'step')}" if followed.position.steps else ""
+    return (
+        f"Followed at full speed, the script went wrong after {followed.outcome.seconds:,.0f} s"
+        f"{steps}. Later runs were watched only near that point, and count their calls from there."
+    )
+
+
+def also_found(finding: Finding) -> str:
+    subject = f" in {finding.tensor.label}" if finding.tensor else ""
+    where = f" at {place(finding.call.stack[0])}" if finding.call and finding.call.stack else ""
+    return f"There is also {finding.kind}{subject}{where}. To see that, pass `--follow 0`."
+
+
+def compilation(first_run: Run, followed: Run | None) -> list[str]:
+    if not first_run.last(RegionMet):
         return []
-    return [f"Later calls were not seen. Raise `--{run.limit}` to look further."]
+    if followed is None:
+        return ["`torch.compile` was turned off, so the code that it generates was not checked."]
+    return [
+        "Calls were watched with `torch.compile` off. Its code was only run, to see if it fails."
+    ]
 
 
 def ending(run: Run) -> str:
     """The last lines that the script printed, and why it stopped."""
     log, traceback = run.outcome.log, run.last(Traceback)
     stack = traceback.stack if traceback else ()
+    if traceback and (traceback.rank is not None or len(run.processes) > 1):
+        whose = "one process" if traceback.rank is None else f"rank {traceback.rank}"
+        log = f"In {whose}:"  # a launcher's summary ends the log, and says less
     if stack:  # the user's lines say more than the last frames, which are a library's or our own
         log = re.sub(r"^Traceback .*\n(?: .*\n)*", "", log, flags=re.MULTILINE)
 
     lines = log.splitlines()[-LOG_LINES:]
     if not any(f"{run.error}" in line for line in lines):
         lines.append(f"{run.error}")
-    return "\n".join([*lines, *stack_lines(stack)])
+    return "\n".join([*map(clipped, lines), *stack_lines(stack)])
 
 
-def crash(fault: Failure) -> Finding:
-    """The finding for a fault that no detector has explained."""
-    where = "in" if fault.inside_call else "in code that is not watched, some time after"
-    name, occurrence, _ = fault.call_id
+def unexplained(followed: Run) -> Finding | None:
+    """The finding for what went wrong in a follow pass, if that is more than an ordinary error."""
+    if followed.last(WeightsSpoiled):
+        return Finding(
+            kind="NaN or infinity",
+            tensor=None,
+            call=None,
+            what=f"{trouble(followed)} A watched run did not show where it begins.",
+            remedy="Seed every generator, so that a replay goes the same way, and ask again.",
+            chapter=chapters.YOUR_OWN_BUG,
+            sure=False,
+        )
+    is_fault = followed.failure or followed.outcome.kind in (Kind.CUDA_FAULT, Kind.SIGNAL)
+    return crash(followed) if is_fault else None
+
+
+def crash(run: Run, is_provoked: bool = False) -> Finding:
+    """The finding for a fault or a signal that no detector has explained."""
+    fault, died = run.failure, run.last(Died)
+    if died and run.outcome.kind == Kind.SIGNAL:
+        what = f"The script dies of {died.signal}"
+    else:
+        what = f'The script fails ("{fault.message if fault else run.error}")'
+
+    call = fault.call if fault and fault.call_id.occurrence else None
+    if fault and fault.call_id.occurrence:
+        where = "in" if fault.inside_call else "in code that is not watched, some time after"
+        what += f" {where} call {fault.call_id.occurrence:,} of {fault.call_id.name}"
+    if call is None and died and died.stack:
+        is_known = fault is not None and fault.inside_call
+        name = fault.call_id.name if fault and is_known else "the line that was running"
+        call = CallInfo(name, "call" if is_known else "Python", died.stack, backward=False)
+    if is_provoked:
+        what += f', in our run "{run.purpose}", though not in the first'
+
     return Finding(
-        kind="crash",
+        kind=CRASH,
         tensor=None,
-        call=fault.call,
-        what=(
-            f'The script fails ("{fault.message}") {where} call {occurrence} of {name}. '
-            "No experiment traced that to one tensor."
-        ),
-        remedy=(
-            "Run it under `compute-sanitizer`, which sees shared memory and each kernel's lines."
-        ),
+        call=call,
+        what=f"{what}. No experiment traced that to one tensor.",
+        remedy=_crash_remedy(run),
         chapter=chapters.METHOD,
         sure=False,
+        step=run.position.steps + 1 if run.position.steps else None,
+        rank=died.rank if died else None,
     )
+
+
+def _crash_remedy(run: Run) -> str:
+    if run.outcome.kind != Kind.SIGNAL:
+        return "Run it under `compute-sanitizer`, which sees shared memory and each kernel's lines."
+    if run.outcome.reason == "SIGKILL":
+        return (
+            "The kernel sends that when memory runs out: see `dmesg`, and the job's memory limit."
+        )
+    return "This is on the host. Run it under `gdb --args python ...` for the native stack."
+
+
+def _raise(which: Limit) -> str:
+    return f"Later calls were not seen. Raise `--{which}` to look further."
 
 
 def _extent(run: Run, limits: Limits) -> str:
     """How much of the script was seen."""
-    calls = f"{run.position.calls:,} call{'' if run.position.calls == 1 else 's'}"
+    calls = counted(run.position.calls, "call")
     if run.limit:
-        return f"{calls}, until `--{run.limit} {getattr(limits, run.limit):g}`"
+        return f"{calls}, until {limit(run.limit, limits)}"
     return f"{calls}, to the failure" if run.error else f"{calls}, to the end"

@@ -7,8 +7,9 @@ calls. A raw kernel is launched in a gap, and only the taking of its pointers is
 import enum
 from dataclasses import dataclass
 
+from inbounds.diagnose.model.circumstances import Environment
 from inbounds.diagnose.model.findings import CallInfo, Site, TensorInfo
-from inbounds.diagnose.model.plan import CallId
+from inbounds.diagnose.model.plan import CallId, Region
 
 
 @dataclass(frozen=True)
@@ -17,17 +18,19 @@ class Event:
 
 
 class Limit(enum.StrEnum):
-    """What can stop a run early. Each value is the name of an option."""
+    """What can stop a run early. But for the last two, each value is the name of an option."""
 
     SECONDS = "seconds"
     STEPS = "steps"
     TIMEOUT = "timeout"
+    FOLLOW = "follow"
+    WINDOW = "window"
+    INTERRUPT = "interrupt"
 
 
 class BlindSpot(enum.Enum):
     THREADS = enum.auto()
     PROCESSES = enum.auto()
-    COMPILED_CODE = enum.auto()
 
 
 class Hook(enum.Enum):
@@ -42,6 +45,34 @@ class Hook(enum.Enum):
 @dataclass(frozen=True)
 class Started(Event):
     has_gpu: bool
+
+
+@dataclass(frozen=True)
+class Described(Event):
+    environment: Environment
+
+
+@dataclass(frozen=True)
+class NewCall(Event):
+    """A process has made its first call of this name. Two runs are compared by these."""
+
+    name: str
+    number: int  # among all the calls of its process
+
+
+@dataclass(frozen=True)
+class RegionMet(Event):
+    region: Region
+    site: Site | None  # the call of `torch.compile`
+    definition: Site | None
+
+
+@dataclass(frozen=True)
+class WeightsSpoiled(Event):
+    """A follow pass has found a NaN in the weights."""
+
+    sound_at: int  # the last tick at which there was none
+    step: int
 
 
 @dataclass(frozen=True)
@@ -78,15 +109,33 @@ class Failure(Event):
 
 
 @dataclass(frozen=True)
+class Raised(Event):
+    """A call has raised an ordinary exception, which the script may catch."""
+
+    failure: Failure
+
+
+@dataclass(frozen=True)
 class Traceback(Event):
-    """The user's lines of the exception that ended the script, innermost first."""
+    """The exception that ended a process, with the user's lines, innermost first."""
 
     stack: tuple[Site, ...]
+    message: str = ""
+    rank: int | None = None
+
+
+@dataclass(frozen=True)
+class Died(Event):
+    """A signal has ended a process. The parent adds this, from what the process left."""
+
+    signal: str
+    stack: tuple[Site, ...]
+    rank: int | None
 
 
 @dataclass(frozen=True)
 class Ended(Event):
-    """The last event of a run that was not killed."""
+    """The last event of a process that was not killed."""
 
     limit: Limit | None
     used_gpu: bool
@@ -94,6 +143,11 @@ class Ended(Event):
 
 
 # The experiments of a replay.
+
+
+@dataclass(frozen=True)
+class OnCourse(Event):
+    """The call that the replay was to go back to has come up again."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What the parent asks of one run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
@@ -44,17 +45,34 @@ class IsolatePointers(ReplayRequest):
 
 
 class Window(NamedTuple):
-    """The part of a long script that is watched, in the ticks of `probe/ticks.py`."""
+    """The part of a long process that is watched, in the ticks of `probe/ticks.py`."""
 
     first: int
-    last: int
+    last: int | None  # the run is stopped after it
+
+
+class Region(NamedTuple):
+    """What one call of `torch.compile` was given, and where."""
+
+    name: str
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Follow:
+    """Run the script as its user does, with no observer, and only count its ticks."""
+
+    checks_weights: bool = False  # stop once they hold a NaN
+    compiled: frozenset[Region] | None = None  # the regions to compile. None is all of them
 
 
 @dataclass(frozen=True)
 class Plan:
-    command: tuple[str, ...]
+    own_code: tuple[str, ...]  # as in `Target`
     requests: tuple[Request, ...]  # their observers share the run, the first outermost
     guard: Side | None
     seconds: float
     steps: int | None
-    window: Window | None = None  # with one, observers begin in mid-script
+    windows: Mapping[str, Window] | None = None  # by process. With them, watching begins late
+    follow: Follow | None = None

@@ -1,4 +1,4 @@
-"""The state of one run, which the monitor and its observers share."""
+"""The state of one process of a run, which the monitor and its observers share."""
 
 import os
 import weakref
@@ -8,37 +8,43 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
-from inbounds._base.processes import kill_descendants
 from inbounds.diagnose.model.events import Ended, Event, Limit, Started
-from inbounds.diagnose.model.journal import Journal
+from inbounds.diagnose.model.journal import STATE, State
 from inbounds.diagnose.model.plan import CallId, Plan
 from inbounds.diagnose.probe import gpu
 from inbounds.diagnose.probe.fences import Fences
+from inbounds.diagnose.probe.lifetime import Lifetime
 from inbounds.diagnose.probe.seeds import Seeds
 
 POINTERS_KEPT = 16
 
 
 class Context:
-    """Making one turns on the plan's guard pages, and seeds the global generators."""
+    """Making one turns on the plan's guard pages."""
 
-    def __init__(self, plan: Plan, journal: Journal) -> None:
+    def __init__(self, plan: Plan, lifetime: Lifetime, seeds: Seeds) -> None:
         self.plan = plan
-        self.journal = journal
+        self.lifetime = lifetime
+        self.journal = journal = lifetime.journal
         self.folder = journal.folder  # writes to it are real. It is `Run.folder` to the parent
-        self.watching = True  # not in a loader's worker, nor before the plan's window
+        self.watching = False  # not in a loader's worker, nor before the plan's window
         self.steps = 0  # of any optimizer, that have ended
         self.has_gpu = gpu.present()
         self.emit(Started(self.has_gpu))
 
         self.fences = Fences(plan.guard) if plan.guard else None
-        self.seeds = Seeds()
+        self.seeds = seeds
         self.call_id = CallId("", 0)  # the call that is being made, or else the last one
         self.pointers: dict[int, weakref.ref[Tensor]] = {}  # by `id`, oldest first
-        self.before_end: list[Callable[[], None]] = []
+        self.before_end: list[Callable[[], object]] = []
         # For an observer that wraps a function of the script's: runs an action whose own calls are
         # not watched, or drops it if this thread is not being watched now. The monitor sets it.
         self.aside: Callable[[Callable[[], object]], None] = lambda action: None
+
+    @property
+    def strand(self) -> str:
+        """This process's. A call's strand names its thread too."""
+        return self.lifetime.strand
 
     def emit(self, event: Event) -> None:
         self.journal.emit(event)
@@ -66,7 +72,7 @@ class Context:
         self.emit(Ended(limit, used_gpu=gpu.in_use(), seed=torch.initial_seed()))
 
     def stop(self, limit: Limit | None = None) -> NoReturn:
-        """End the process here, and whatever it started."""
+        """End the process here. The parent then ends the run's other processes."""
         self.report_end(limit)
-        kill_descendants(os.getpid())
+        self.journal.counters[STATE] = State.STOPPED
         os._exit(0)

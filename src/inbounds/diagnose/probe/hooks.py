@@ -26,22 +26,26 @@ _POINTER_GETTERS = (
 
 
 def install(on_call: OnCall, on_pointer: OnPointer, on_missing: OnMissing) -> None:
-    """For the rest of this process's life."""
-    _watch_operators(on_call, on_missing)
+    """For the rest of this process's life. These hooks are cheap, and hold in every thread."""
+    on_composite = functools.partial(_on_operator, on_call)
+    if not tracing.intercept_composites(on_composite, wanted=is_third_party):
+        on_missing(Hook.COMPOSITE_OPERATORS)
     watch_extensions(on_call)
     when_imported("triton", functools.partial(_watch_triton, on_call, on_missing))
     for owner, name in _POINTER_GETTERS:
         setattr(owner, name, _taking_pointer(getattr(owner, name), on_pointer))
 
 
-def _watch_operators(on_call: OnCall, on_missing: OnMissing) -> None:
-    def on_operator(operator: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        return on_call(Call(operator_name(operator), OPERATOR, function, args, kwargs, operator))
-
-    if not tracing.intercept_operators(on_operator):
+def watch_operators(on_call: OnCall, on_missing: OnMissing) -> None:
+    """In this thread, for the rest of its life. This is the costly hook."""
+    if not tracing.intercept_operators(functools.partial(_on_operator, on_call)):
         on_missing(Hook.OPERATORS)
-    if not tracing.intercept_composites(on_operator, wanted=is_third_party):
-        on_missing(Hook.COMPOSITE_OPERATORS)
+
+
+def _on_operator(
+    on_call: OnCall, operator: Any, function: Callable[..., Any], args: Any, kwargs: Any
+) -> Any:
+    return on_call(Call(operator_name(operator), OPERATOR, function, args, kwargs, operator))
 
 
 def _watch_triton(on_call: OnCall, on_missing: OnMissing, triton: ModuleType) -> None:

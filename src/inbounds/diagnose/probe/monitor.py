@@ -1,39 +1,42 @@
 """What every run does: number the calls, show them to the observers, and notice a failure."""
 
 import functools
-import os
 import sys
-import threading
 import time
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from inbounds._compat import backend_flags
+from inbounds._compat import backend_flags, backward_graph, operator_schemas
+from inbounds.diagnose.model import journal
 from inbounds.diagnose.model.events import (
     BlindSpot,
     BlindSpotEntered,
+    Described,
     Failure,
     Hook,
     HookMissing,
     Limit,
+    NewCall,
+    OnCourse,
+    Raised,
     Traceback,
 )
-from inbounds.diagnose.model.plan import CallId
-from inbounds.diagnose.probe import gpu, places
+from inbounds.diagnose.model.plan import CallId, ReplayRequest
+from inbounds.diagnose.probe import environment, gpu, places
 from inbounds.diagnose.probe.calls import Call
 from inbounds.diagnose.probe.context import Context
+from inbounds.diagnose.probe.lifetime import Role, first_line, joined
 from inbounds.diagnose.probe.observer import Observer, Proceed
 from inbounds.diagnose.probe.tensors import is_plain
+from inbounds.diagnose.probe.threads import ThreadState, Turns
 
+EXCEPTIONS_KEPT = 100
 _SAVERS = ("torch.serialization", "torch.storage", "torch.distributed.checkpoint", "safetensors")
-
-
-class _ThreadState(threading.local):
-    busy = False  # inside a call, or in our own code
 
 
 class Monitor:
@@ -46,22 +49,37 @@ class Monitor:
         context.aside = self._aside
         context.before_end += [observer.run_ending for observer in observers]
 
-        self._active = True
-        self._pid = os.getpid()
-        self._thread = _ThreadState()
-        self._calls = 0
-        self._occurrences: Counter[str] = Counter()
+        requests = context.plan.requests
+        self._awaited = {each.call_id for each in requests if isinstance(each, ReplayRequest)}
         self._blind_spots: set[BlindSpot] = set()
-        self._clock_started: float | None = None
-        self._last_exception: Failure | None = None  # the script may yet catch it
+        self.thread = ThreadState()
+        self.restart()
+
+    def restart(self) -> None:
+        """In a new process, which counts its own calls once it is watched."""
+        self._context.watching = False
+        self._context.steps = 0
+        self.thread.name = ""
+        self._turns = Turns()
+        self._occurrences: Counter[tuple[str, str]] = Counter()  # by thread and name
+        self._names: set[str] = set()
+        self._deadline: float | None = None
+        self._has_collectives = False
+        self._exceptions: dict[str, Failure] = {}  # by message. The script may yet catch them
 
     def on_call(self, call: Call) -> Any:
-        if self._thread.busy or not self._active:
+        if not self._is_watching():
             return call.invoke()
 
-        self._thread.busy = True
+        operator = call.operator
+        if operator and operator.namespace in operator_schemas.COLLECTIVE_NAMESPACES:
+            return self._pass_collective(call)
+
+        turns = self._turns
+        has_turn = turns.take()
+        self.thread.busy = True
         try:
-            if call.operator and call.operator.is_view and not call.is_third_party:
+            if operator and operator.is_view and not call.is_third_party:
                 # A view launches nothing, and PyTorch adds some that a replay would not repeat.
                 result = call.invoke()
                 places.record(call, result)
@@ -70,58 +88,58 @@ class Monitor:
                 return result
             return self._watch(call)
         finally:
-            self._context.journal.move(self._context.call_id, self._calls, inside_call=False)
-            self._thread.busy = False
+            self._context.journal.leave_call()
+            self.thread.busy = False
+            if has_turn:
+                turns.give_back()
 
     def on_pointer(self, tensor: Tensor) -> Tensor:
-        if self._thread.busy or not self._active or not is_plain(tensor):
+        if not self._is_watching() or not is_plain(tensor):
             return tensor
-
-        self._thread.busy = True
-        try:
-            self._context.remember_pointer(tensor)
-            for observer in self._observers:
-                tensor = observer.pointer_taken(tensor)
-            return tensor
-        finally:
-            self._thread.busy = False
-
-    def _aside(self, action: Callable[[], object]) -> None:
-        if self._thread.busy or not self._active:
-            return
-        self._thread.busy = True
-        try:
-            action()
-        finally:
-            self._thread.busy = False
+        return self._in_turn(functools.partial(self._take_pointer, tensor))
 
     def on_missing_hook(self, hook: Hook) -> None:
         self._context.emit(HookMissing(hook))
 
     def on_blind_spot(self, spot: BlindSpot) -> None:
-        if self._active and spot not in self._blind_spots:
+        if spot not in self._blind_spots:
             self._blind_spots.add(spot)
             self._context.emit(BlindSpotEntered(spot))
 
     def on_step(self, optimizer: object, *_: object) -> None:
-        self._context.steps += 1
-        for observer in self._observers:
-            self._aside(functools.partial(observer.step_ended, optimizer))
-        if self._active and self._context.steps == self._context.plan.steps:
-            self._thread.busy = True
-            self._close_gap(synchronize=True)
-            self._context.stop(Limit.STEPS)
+        context = self._context
+        if torch.compiler.is_dynamo_compiling() or context.lifetime.role != Role.WORKER:
+            return
 
-    def on_fork(self) -> None:
-        """Called in the new process, which is not watched."""
-        self._active = self._context.watching = False
+        context.journal.counters[journal.STEPS] = context.steps = context.steps + 1
+        if context.steps == 1:
+            self._describe()
+        if context.watching:
+            for observer in self._observers:
+                self._aside(functools.partial(observer.step_ended, optimizer))
+        if context.steps == context.plan.steps:
+            self.stop(Limit.STEPS)
+
+    def stop(self, limit: Limit) -> None:
+        """End the run here, between two calls."""
+        if self.thread.busy or gpu.capturing():
+            return
+        self.thread.busy = True
+        self._turns.take()
+        self._close_gap(synchronize=True)
+        self._context.stop(limit)
+
+    def on_error(self, error: BaseException) -> None:
+        """A thread has ended with this. It matters only if it came from a call."""
+        if failure := self._failure_behind(error):
+            self._report(error, failure)
+            self._context.journal.counters[journal.STATE] = journal.State.FAILED
 
     def on_end(self, error: BaseException | None) -> None:
         """The script has returned, or raised this."""
-        if os.getpid() != self._pid:
-            return
-        self._thread.busy = True
-        self._active = False
+        self.thread.busy = True
+        self._turns.take()
+        self._context.watching = False
 
         lines = _traceback_lines(error)
         users_lines = tuple(line for line in lines if places.is_users(line[0]))
@@ -129,22 +147,64 @@ class Monitor:
         raised_by_user = users_lines[:1] == lines[:1]
         self._close_gap(synchronize=True, blamed=() if raised_by_user else users_lines)
 
-        if users_lines:
-            self._context.emit(Traceback(tuple(map(places.site_of, users_lines))))
-        failure = self._last_exception
-        if failure and any(_first_line(cause) == failure.message for cause in _causes(error)):
-            self._context.emit(failure)
+        if error:
+            self._report(error, self._failure_behind(error))
         self._context.report_end()
+
+    def _is_watching(self) -> bool:
+        thread = self.thread
+        if thread.busy:
+            return False
+        if not self._context.watching:
+            if self._context.lifetime.role == Role.BARE_FORK:
+                self.on_blind_spot(BlindSpot.PROCESSES)
+            return False
+        # Of the threads that C++ starts, autograd's are the script's, and a collective's are not.
+        if thread.name is None and self._has_collectives:
+            return backward_graph.current_node() is not None
+        return True
+
+    def _aside(self, action: Callable[[], object]) -> None:
+        if self._context.watching and self._is_watching():
+            self._in_turn(action)
+
+    def _in_turn(self, action: Callable[[], Any]) -> Any:
+        turns = self._turns
+        has_turn = turns.take()
+        self.thread.busy = True
+        try:
+            return action()
+        finally:
+            self.thread.busy = False
+            if has_turn:
+                turns.give_back()
+
+    def _take_pointer(self, tensor: Tensor) -> Tensor:
+        self._context.remember_pointer(tensor)
+        for observer in self._observers:
+            tensor = observer.pointer_taken(tensor)
+        return tensor
+
+    def _pass_collective(self, call: Call) -> Any:
+        """It is never repeated, changed or waited for, since the other ranks would not join in."""
+        if not self._has_collectives:
+            self._has_collectives = True
+            self._describe()
+
+        self.thread.busy = True
+        try:
+            result = call.invoke()
+        finally:
+            self.thread.busy = False
+        for observer in self._observers:
+            self._in_turn(functools.partial(observer.collective_made, call, result))
+        return result
 
     def _watch(self, call: Call) -> Any:
         context = self._context
         self._close_gap(synchronize=bool(context.pointers))
         self._stop_if_out_of_time()
-
-        self._calls += 1
-        self._occurrences[call.name] += 1
-        context.call_id = CallId(call.name, self._occurrences[call.name])
-        context.journal.move(context.call_id, self._calls, inside_call=True)
+        self._number(call)
         if context.fences:  # cuDNN's search asks the caching allocator how much is free
             backend_flags.set_cudnn_benchmark(False)
 
@@ -152,7 +212,7 @@ class Monitor:
             result = self._make_call(call)
         except Exception as error:
             self._stop_if_faulted(call)
-            self._last_exception = self._failure(call, _first_line(error), type(error).__name__)
+            self._remember(self._failure(call, first_line(error), type(error).__name__))
             raise
         self._stop_if_faulted(call)
 
@@ -160,6 +220,42 @@ class Monitor:
         for observer in self._observers:
             observer.gap_opened()
         return result
+
+    def _number(self, call: Call) -> None:
+        context, thread = self._context, self.thread.name or ""
+        self._occurrences[thread, call.name] += 1
+        occurrence = self._occurrences[thread, call.name]
+        context.call_id = CallId(call.name, occurrence, joined(context.strand, thread))
+        context.journal.enter_call(context.call_id)
+
+        if occurrence == 1 and call.name not in self._names:
+            self._names.add(call.name)
+            context.emit(NewCall(call.name, context.journal.counters[journal.CALLS]))
+        if context.call_id in self._awaited:
+            context.emit(OnCourse())
+
+    def _remember(self, failure: Failure) -> None:
+        """The parent is told too, as the error may end another process, or only be printed."""
+        self._exceptions.pop(failure.message, None)
+        self._exceptions[failure.message] = failure
+        if len(self._exceptions) > EXCEPTIONS_KEPT:
+            del self._exceptions[next(iter(self._exceptions))]
+        self._context.emit(Raised(failure))
+
+    def _failure_behind(self, error: BaseException) -> Failure | None:
+        failures = (self._exceptions.get(first_line(cause)) for cause in _causes(error))
+        return next(filter(None, failures), None)
+
+    def _report(self, error: BaseException, failure: Failure | None) -> None:
+        lines = [line for line in _traceback_lines(error) if places.is_users(line[0])]
+        stack = tuple(map(places.site_of, lines))
+        self._context.emit(Traceback(stack, first_line(error), places.rank()))
+        if failure:
+            self._context.emit(failure)
+
+    def _describe(self) -> None:
+        self._context.journal.set_rank(places.rank())
+        self._context.emit(Described(environment.describe()))
 
     def _close_gap(self, synchronize: bool, blamed: places.Stack = ()) -> None:
         """With `synchronize`, first look for a fault that a raw kernel has left."""
@@ -179,10 +275,12 @@ class Monitor:
     def _stop_if_out_of_time(self) -> None:
         """The clock starts with the GPU, so that loading data does not use it up."""
         context = self._context
-        if self._clock_started is None:
+        if self._deadline is None:
             if gpu.in_use() or not context.has_gpu:
-                self._clock_started = time.monotonic()
-        elif time.monotonic() - self._clock_started > context.plan.seconds and not _is_saving():
+                self._deadline = time.monotonic() + context.plan.seconds
+                context.journal.set_deadline(self._deadline)
+                self._describe()
+        elif time.monotonic() > self._deadline and not (_is_saving() or gpu.capturing()):
             context.stop(Limit.SECONDS)
 
     def _failure(self, call: Call, message: str, exception: str | None = None) -> Failure:
@@ -210,7 +308,7 @@ def _chain(observers: Sequence[Observer[Any]]) -> Proceed:
 
 
 def _is_saving() -> bool:
-    """Stopping here would leave half a checkpoint where the user had a whole one."""
+    """Stopping here would leave half a checkpoint, where the user has allowed writes."""
     modules = (frame.f_globals.get("__name__", "") for frame in places.frames(sys._getframe()))
     return any(module.startswith(_SAVERS) for module in modules)
 
@@ -228,8 +326,3 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         seen.add(id(error))
         yield error
         error = error.__cause__ or error.__context__
-
-
-def _first_line(error: BaseException) -> str:
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line}"

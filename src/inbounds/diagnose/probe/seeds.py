@@ -4,8 +4,6 @@ import random
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from inbounds._base.imports import when_imported
 
 SEED = 1_729_314_159  # nobody's favourite, so a generator that has it was seeded here
@@ -14,7 +12,7 @@ SEED = 1_729_314_159  # nobody's favourite, so a generator that has it was seede
 class Seeds:
     def __init__(self) -> None:
         self._untouched: dict[str, Callable[[], bool]] = {}
-        torch.manual_seed(SEED)
+        when_imported("torch", lambda torch: torch.manual_seed(SEED))
         self._seed(random, random.getstate)
         when_imported("numpy.random", lambda module: self._seed(module, module.get_state))
 

@@ -1,0 +1,44 @@
+"""Follow a script to its failure at full speed, and work out where watching should begin."""
+
+from collections.abc import Sequence
+
+from inbounds.diagnose.driver.runs import Run
+from inbounds.diagnose.driver.supervision import Moment
+from inbounds.diagnose.model.events import WeightsSpoiled
+from inbounds.diagnose.model.plan import Window
+
+# A GPU reports a fault late, and a tensor is made before it is used. So watching begins this much
+# ahead of the failure, by both measures.
+LEAD_SECONDS = 0.2
+LEAD_STEPS = 3
+SPARE_TICKS = 1_000
+
+
+def went_wrong(followed: Run) -> bool:
+    return bool(followed.last(WeightsSpoiled) or (followed.error and not followed.limit))
+
+
+def windows_around_the_end(followed: Run) -> dict[str, Window]:
+    spoiled = followed.last(WeightsSpoiled)
+    windows = {}
+    for process in followed.processes:
+        moments = followed.moments.get(process.strand, ())
+        if spoiled:
+            moments = [moment for moment in moments if moment.ticks <= spoiled.sound_at]
+        last = process.ticks + max(SPARE_TICKS, process.ticks // 10)
+        windows[process.strand] = Window(_lead(moments), last)
+    return windows
+
+
+def _lead(moments: Sequence[Moment]) -> int:
+    """The latest tick that is far enough ahead of the last of these."""
+    if not moments:
+        return 0
+    end = moments[-1]
+    # In a long stretch with no step, such as an evaluation, steps are no measure.
+    is_training = any(moment.steps != end.steps for moment in moments[-50:])
+    for earlier, moment in enumerate(reversed(moments)):
+        has_steps = end.steps - moment.steps >= LEAD_STEPS if is_training else earlier >= LEAD_STEPS
+        if has_steps and end.time - moment.time >= LEAD_SECONDS:
+            return moment.ticks
+    return 0

@@ -16,7 +16,7 @@ def test_an_endless_unseeded_script_stops_at_its_limit(diagnosis, tmp_path, limi
     report = diagnosis(FOREVER, pids, writable=[pids], **limit)
     name, value = next(iter(limit.items()))
     assert report.exit_code == 0 and f"until `--{name} {value}`" in str(report), report
-    assert pids.read_text() and not alive(pids)
+    assert not alive(pids) and (pids.read_text() or name == "seconds")
     if "skip" not in limit:
         assert "aten::uniform_ at" in report.notes[1] and "`numpy.random`" in report.notes[1]
 

@@ -1,7 +1,5 @@
 """What each Python process of a run does first, for the few ways to a file that pass libc by."""
 
-import _imp
-import copy
 import functools
 import os
 import pkgutil
@@ -38,8 +36,6 @@ def _adapt(ours: list[str]) -> None:
     def is_ours(path: Any) -> bool:
         return any(map(Path(_real(path)).is_relative_to, ours))
 
-    _imp.create_dynamic = _loading_extension(_imp.create_dynamic, is_ours)
-    when_imported("ctypes", functools.partial(_adapt_ctypes, is_ours))
     when_imported("safetensors", _adapt_safetensors)
     when_imported("numpy", functools.partial(_adapt_numpy, is_ours))
 
@@ -54,28 +50,6 @@ def _real(path: Any) -> str:
         return os.readlink(f"/proc/self/fd/{file}")
     finally:
         os.close(file)
-
-
-def _loading_extension(load: Callable[..., Any], is_ours: Callable[[Any], bool]) -> Any:
-    """The dynamic linker opens files by itself, and would not find one that was just compiled."""
-
-    def loading(spec: Any, *rest: Any) -> Any:
-        if is_ours(spec.origin):
-            spec = copy.copy(spec)
-            spec.origin = _real(spec.origin)
-        return load(spec, *rest)
-
-    return loading
-
-
-def _adapt_ctypes(is_ours: Callable[[Any], bool], ctypes: Any) -> None:
-    load = ctypes._dlopen
-
-    def loading(name: Any, *rest: Any) -> Any:
-        is_path = name is not None and "/" in os.fsdecode(name)
-        return load(_real(name) if is_path and is_ours(name) else name, *rest)
-
-    ctypes._dlopen = loading
 
 
 def _adapt_safetensors(safetensors: Any) -> None:

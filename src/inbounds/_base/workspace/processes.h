@@ -1,4 +1,4 @@
-/* The part of `overlay.c` that is about other processes: starting them, and talking to them. */
+/* The part of `overlay.c` that is about other programs: starting, loading and talking to them. */
 
 /* Starting. A child keeps the variables that put it in the workspace, whatever it is given. */
 
@@ -92,6 +92,26 @@ STAND_IN(int, posix_spawn_file_actions_addopen,
 STAND_IN(int, posix_spawn_file_actions_addchdir_np, (void *actions, Text path)) {
     REDIRECT(AT_FDCWD, path, FOLLOW, errno);
     return NEXT(posix_spawn_file_actions_addchdir_np)(actions, path);
+}
+
+/* Libraries. The dynamic linker opens files by itself, and would miss one that was just compiled. */
+
+__attribute__((noinline)) static Text library_at(Text path) {
+    static __thread char chosen[PATH_MAX];
+    struct place place;
+    if (!path || !strchr(path, '/') || strchr(path, '$')) return path;
+    Text real = program_at(path, &place);
+    return real && real != path ? strcpy(chosen, real) : path;
+}
+
+/* It searches the folders that its caller names, so ours must end in a jump, and not in a call. */
+#ifndef __clang__
+__attribute__((optimize("O2")))
+#endif
+void *dlopen(Text path, int flags) {
+    static void *(*next)(Text, int);
+    if (!next) next = dlsym(RTLD_NEXT, "dlopen");
+    return next(library_at(path), flags);
 }
 
 /* Sockets. Their paths must be short, so each is made in the workspace, with a link in our tree. */

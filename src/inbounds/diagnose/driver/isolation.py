@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from inbounds._base import errors, processes
-from inbounds.diagnose.driver.outcome import Outcome, judge
+from inbounds.diagnose.driver.outcome import Kind, Outcome, judge
 from inbounds.diagnose.model.plan import SIDES, Side
+
+__all__ = ["Kind", "Outcome", "isolate"]  # as released
 
 _GUARD_PAGES = "inbounds.diagnose.probe.guard:guard_pages"
 

@@ -18,7 +18,7 @@ from inbounds.diagnose.driver.detector import (
 )
 from inbounds.diagnose.driver.outcome import Kind
 from inbounds.diagnose.driver.runs import Replay, Run, Runner
-from inbounds.diagnose.model.events import Died, Ended, HookMissing, Started
+from inbounds.diagnose.model.events import Died, Ended, Hook, HookMissing, Started
 from inbounds.diagnose.model.findings import Finding
 
 
@@ -172,5 +172,6 @@ def _credit(found: Found, verdicts: dict[Detector, Verdict]) -> None:
 
 def _missing_hook(run: Run) -> Unchecked | None:
     """A run in which calls went unseen can show a bug, but cannot clear the script."""
-    missing = run.all(HookMissing)
-    return Unchecked(wording.MISSING_HOOKS[missing[0].hook]) if missing else None
+    missing = [event.hook for event in run.all(HookMissing)]
+    worst = next((hook for hook in Hook if hook in missing), None)
+    return Unchecked(wording.MISSING_HOOKS[worst]) if worst else None

@@ -153,7 +153,7 @@ def opened(writable: Collection[str | os.PathLike[str]] = ()) -> Iterator[Worksp
             )
 
     folder = Path(tempfile.mkdtemp(prefix="inbounds-", dir=_parent_folder())).resolve()
-    command = [sys.executable, "-I", "-S", janitor.__file__, folder]
+    command = [sys.executable, "-I", "-S", janitor.__file__, str(folder)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as process:
         try:
             yield Workspace(folder, [Path(path).resolve() for path in writable])

@@ -141,7 +141,7 @@ def _crash(evidence: Evidence) -> Finding | None:
         fault = evidence.faults[0]
         runs = (run for run in evidence.runner.runs if run.failure == fault)
         dead = next(runs, dataclasses.replace(evidence.first_run, events=(fault,)))
-    return dead and wording.crash(dead, is_provoked=evidence.first_run.error is None)
+    return wording.crash(dead, is_provoked=not evidence.first_run.error) if dead else None
 
 
 def _see_whether_it_comes_back(evidence: Evidence) -> None:

@@ -139,5 +139,5 @@ def _name_by_command() -> str:
 def _unhandled_error() -> BaseException | None:
     """Test runners and debuggers leave errors in the same place, which they have caught."""
     error: BaseException | None = getattr(sys, "last_value", None)
-    frames = error and error.__traceback__
+    frames = error.__traceback__ if error else None
     return error if frames is None or frames.tb_frame.f_back is None else None

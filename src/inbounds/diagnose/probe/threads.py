@@ -55,7 +55,8 @@ def watch(
     state: ThreadState, on_start: Callable[[], None], on_error: Callable[[Exception], None]
 ) -> None:
     """Call these in each thread that is started from now on, outside a call."""
-    start, submit = threading.Thread.start, concurrent.futures.ThreadPoolExecutor.submit
+    start = threading.Thread.start
+    submit: Callable[..., Any] = concurrent.futures.ThreadPoolExecutor.submit
 
     def run_thread(name: str, run: Callable[[], None]) -> None:
         state.name = name
@@ -87,7 +88,7 @@ def watch(
         return submit(pool, run_task, state.name_child("task"), function, *args, **kwargs)
 
     threading.Thread.start = starting  # type: ignore[assignment]
-    concurrent.futures.ThreadPoolExecutor.submit = submitting  # type: ignore[assignment]
+    concurrent.futures.ThreadPoolExecutor.submit = submitting  # type: ignore[method-assign]
 
 
 def _run_unwatched(state: ThreadState, run: Callable[[], None]) -> None:

@@ -28,7 +28,7 @@ class Ticks:
 
         self._call_module = nn.Module.__call__
         self._ticking_call = self._ticking(self._call_module)
-        nn.Module.__call__ = self._ticking_call
+        nn.Module.__call__ = self._ticking_call  # type: ignore[method-assign]
         torch.autograd.backward = self._ticking(torch.autograd.backward)
         register_optimizer_step_post_hook(self._on_step)
 
@@ -43,7 +43,7 @@ class Ticks:
     def leave_modules_alone(self) -> None:
         """The compiler would trace the counting, and modules in compiled code are not called."""
         if nn.Module.__call__ is self._ticking_call:
-            nn.Module.__call__ = self._call_module
+            nn.Module.__call__ = self._call_module  # type: ignore[method-assign]
 
     def _ticking(self, function: Callable[..., Any]) -> Callable[..., Any]:
         tick = self._tick

@@ -24,6 +24,38 @@ EXAMPLES = {
         fix="torch.ones(8)",
         tensor="`x`",
     ),
+    "misalignment": Example(
+        source="whole = torch.ones(2, 8)\npart = whole[:, {}:]\ndevice.load_rows(whole, part, 8)",
+        bug="2",
+        fix="4",
+        tensor="`part`",
+    ),
+    "32-bit overflow": Example(
+        source="table = torch.empty({}, 2**30, dtype=torch.uint8)\ndevice.sum_first_column(table)",
+        bug="3",
+        fix="2",
+        tensor="`table`",
+    ),
+    "freed memory": Example(
+        source="""
+upload = torch.cuda.Stream()
+for _ in range(4):
+    with torch.cuda.stream(upload):
+        batch = torch.ones(100)
+    torch.cuda.current_stream().wait_stream(upload)
+    {}
+    batch.sum()
+""",
+        bug="pass",
+        fix="batch.record_stream(torch.cuda.current_stream())",
+        tensor="`batch`",
+    ),
+    "unwritten memory": Example(
+        source="total = torch.{}(4)\ntotal += 1\nprint(total.sum().item())",
+        bug="empty",
+        fix="zeros",
+        tensor="`total`",
+    ),
     "out of bounds": Example(
         source="x = torch.ones({})\ndevice.shift(x, sizes(8, 8, 0, 0))",
         bug="4",

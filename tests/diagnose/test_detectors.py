@@ -232,3 +232,15 @@ def test_an_isolated_run_gets_guard_pages_on_the_side_asked(script, simulated_gp
     overrun = script(PRELUDE + "device.shift(torch.ones(4), sizes(8, 8, 0, 0))")
     outcome = isolate(overrun, guard=guard, env=simulated_gpu)
     assert outcome.reason == reason, outcome.log
+
+
+def test_the_memory_summary_counts_guarded_tensors(script, simulated_gpu):
+    source = """
+torch.cuda.memory.is_initialized = lambda: True
+kept = torch.empty(3 << 20, dtype=torch.uint8)
+print(torch.cuda.memory_summary(0))
+"""
+    outcome = isolate(script(PRELUDE + source), guard="after", env=simulated_gpu)
+    assert outcome.kind == "clean" and "Allocated memory      |   3072 KiB" in outcome.log, (
+        outcome.log
+    )

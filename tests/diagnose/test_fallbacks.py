@@ -82,25 +82,24 @@ def test_flags_are_set_and_put_back(compat, monkeypatch):
     assert not torch.backends.cudnn.benchmark
 
 
-def test_memory_statistics_read_zero(compat, monkeypatch):
+def test_memory_statistics_are_answered(compat, monkeypatch):
     state = compat("device_state")
-    for private_name, public_name, _ in state._STATISTICS:  # so that each is put back
-        monkeypatch.setattr(torch._C, private_name, pytest.fail, raising=False)
-        monkeypatch.setattr(torch.cuda, public_name, getattr(torch.cuda, public_name))
-        monkeypatch.setattr(torch.cuda.memory, public_name, getattr(torch.cuda, public_name))
+    name = "memory_stats_as_nested_dict"
+    for table in (state._ALLOCATOR_FUNCTIONS, state._ACCELERATOR_FUNCTIONS):  # to be put back
+        monkeypatch.setattr(torch._C, table[name], pytest.fail, raising=False)
+    for owner in (torch.cuda, torch.cuda.memory):
+        monkeypatch.setattr(owner, name, getattr(owner, name))
     monkeypatch.setattr(torch.cuda.memory, "is_initialized", lambda: True)
 
-    state.blank_memory_statistics()
-    torch.cuda.reset_peak_memory_stats(0)
-    torch.cuda.reset_accumulated_memory_stats(0)
-    assert torch.cuda.max_memory_allocated(0) == 0
+    state.replace_allocator_function(name, lambda n: {"allocated_bytes": {"all": {"peak": 7 + n}}})
+    assert (torch.cuda.max_memory_allocated(0), torch.cuda.max_memory_allocated("cuda:1")) == (7, 8)
     assert compat.is_private or state.synchronize is torch.cuda.synchronize
 
 
 def test_parameters_are_named_or_left_to_their_positions(compat):
     parameters = compat("operator_schemas").parameters(torch.ops.aten.index_select.default)
     named = [("self", True), ("dim", False), ("index", True)]
-    assert parameters == (named if compat.is_private else [])
+    assert [entry[:2] for entry in parameters] == (named if compat.is_private else [])
 
 
 def test_backward_nodes_are_known_or_never_named(compat):

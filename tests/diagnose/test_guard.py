@@ -114,3 +114,45 @@ def test_a_mapping_that_fails_after_a_fault_is_reported_as_that_fault(on_host_me
         "c_int.in_dll(CDLL('libcuda.so.1'), 'faulted').value = 1; after(4, 0, None)"
     )
     assert outcome.kind == "CUDA fault", outcome.log
+
+
+def test_each_peer_that_can_reach_a_tensor_is_given_access(on_host_memory):
+    """Of this driver's four devices, 0 and 1 are peers, and so are 2 and 3."""
+    outcome = on_host_memory("""
+driver = CDLL("libcuda.so.1")
+c_int.in_dll(driver, "devices").value = 4
+after(4, 2, None)
+print(bin(c_int.in_dll(driver, "peers_allowed").value))
+""")
+    assert outcome.log == "0b1100\n"
+
+
+def test_what_a_graph_has_allocated_is_never_given_to_another_tensor(on_host_memory):
+    outcome = on_host_memory("""
+capturing = c_int.in_dll(library, "capturing")
+capturing.value = 1; captured = after(100, 0, None); capturing.value = 0
+release(captured, 100, 0, None)
+assert after(100, 0, None) != captured
+memset(captured, 1, 100)
+""")
+    assert outcome.kind == "clean", outcome.log
+
+
+STATISTICS = """
+import torch
+kept, freed = (torch.empty(2**20, dtype=torch.uint8, device="cuda") for _ in range(2))
+del freed
+print(torch.cuda.memory_allocated() >> 20, torch.cuda.max_memory_allocated() >> 20)
+torch.cuda.reset_peak_memory_stats()
+print(torch.cuda.max_memory_allocated() >> 20, torch.accelerator.memory_allocated() >> 20)
+print(torch.cuda.memory_summary())
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+def test_a_script_can_log_its_memory(tmp_path):
+    (script := tmp_path / "logging_memory.py").write_text(STATISTICS)
+    outcome = isolate(script, guard="after")
+    assert outcome.kind == "clean" and outcome.log.startswith("1 2\n1 1\n"), outcome.log
+    assert "1024 KiB" in outcome.log

@@ -10,23 +10,43 @@ from inbounds._compat.probe import private
 # For the current device. The public function also sets the device, and this follows every call.
 synchronize: Callable[[], None] = private("torch._C:_cuda_synchronize", torch.cuda.synchronize)
 
-# A function of `torch._C`, the public one that calls it, and what they are to return instead.
-_STATISTICS: tuple[tuple[str, str, Callable[..., Any]], ...] = (
-    ("_cuda_memoryStats", "memory_stats_as_nested_dict", lambda device=None: {}),
-    ("_cuda_resetPeakMemoryStats", "reset_peak_memory_stats", lambda device=None: None),
-    (
-        "_cuda_resetAccumulatedMemoryStats",
-        "reset_accumulated_memory_stats",
-        lambda device=None: None,
-    ),
-)
+_sleep = private("torch.cuda:_sleep")
+_CYCLES_A_SECOND = 2e9  # of a fast GPU. A slower one waits longer
+
+# By the public function: the function of `torch._C` that it calls.
+_ALLOCATOR_FUNCTIONS = {
+    "memory_stats_as_nested_dict": "_cuda_memoryStats",
+    "reset_peak_memory_stats": "_cuda_resetPeakMemoryStats",
+    "reset_accumulated_memory_stats": "_cuda_resetAccumulatedMemoryStats",
+}
+# What the same functions of `torch.accelerator` call, in the releases that have them.
+_ACCELERATOR_FUNCTIONS = {
+    "memory_stats_as_nested_dict": "_accelerator_getDeviceStats",
+    "reset_peak_memory_stats": "_accelerator_resetPeakStats",
+    "reset_accumulated_memory_stats": "_accelerator_resetAccumulatedStats",
+}
 
 
-def blank_memory_statistics() -> None:
-    """Make them read zero. Only the caching allocator keeps any, and the others raise."""
-    for private_name, public_name, replacement in _STATISTICS:
-        if private(f"torch._C:{private_name}") is not None:
-            setattr(torch._C, private_name, replacement)
-        else:
-            setattr(torch.cuda, public_name, replacement)
-            setattr(torch.cuda.memory, public_name, replacement)
+def spin(seconds: float) -> None:
+    """Queue a kernel that does nothing for about this long, if PyTorch has one."""
+    if _sleep is not None:
+        _sleep(int(seconds * _CYCLES_A_SECOND))
+
+
+def replace_allocator_function(name: str, replacement: Callable[[int], Any]) -> None:
+    """Have this function of `torch.cuda` ask `replacement`, with a device's number.
+
+    Only the caching allocator keeps statistics, and with any other these functions raise.
+    """
+    if private(f"torch._C:{_ACCELERATOR_FUNCTIONS[name]}") is not None:
+        setattr(torch._C, _ACCELERATOR_FUNCTIONS[name], replacement)
+    if private(f"torch._C:{_ALLOCATOR_FUNCTIONS[name]}") is not None:
+        setattr(torch._C, _ALLOCATOR_FUNCTIONS[name], replacement)
+        return
+
+    def public(device: Any = None) -> Any:
+        named = torch.device(device) if isinstance(device, str) else device
+        return replacement(named if isinstance(named, int) else getattr(named, "index", 0) or 0)
+
+    setattr(torch.cuda, name, public)
+    setattr(torch.cuda.memory, name, public)

@@ -24,6 +24,7 @@ _HAS_SCHEMA = private("torch:ops.aten.add.Tensor._schema.arguments") is not None
 class Parameter(NamedTuple):
     name: str
     takes_tensors: bool
+    is_output: bool = False  # as `out=` is
 
 
 def parameters(operator: Any) -> list[Parameter]:
@@ -31,6 +32,6 @@ def parameters(operator: Any) -> list[Parameter]:
     if not _HAS_SCHEMA:
         return []
     return [
-        Parameter(argument.name, takes_tensors="Tensor" in str(argument.type))
+        Parameter(argument.name, "Tensor" in str(argument.type), argument.is_out)
         for argument in operator._schema.arguments
     ]

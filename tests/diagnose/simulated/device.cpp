@@ -7,6 +7,8 @@
 #include <torch/library.h>
 
 #include <csignal>
+#include <map>
+#include <set>
 
 static void *(*allocate_guarded)(size_t, int, void *);
 static void (*release_guarded)(void *, size_t, int, void *);
@@ -33,6 +35,30 @@ extern "C" void use_allocator(const char *path, const char *allocate, const char
     *(void **)&release_guarded = dlsym(library, release);
     c10::SetCPUAllocator(new Pluggable, 100);
 }
+
+// As CUDA's caching allocator does, give freed memory to the next tensor of the same stream.
+static auto &spares = *new std::map<std::pair<int, size_t>, std::vector<void *>>;
+static auto &recorded = *new std::set<void *>;
+static int pool;
+
+struct Pools : Pluggable {
+    struct Block { void *pointer; std::vector<void *> *home; };
+    c10::DataPtr allocate(size_t size) override {
+        auto &home = spares[{pool, size}];
+        auto *block = new Block{home.empty() ? aligned_alloc(64, size / 64 * 64 + 64) : home.back(), &home};
+        if (!home.empty()) home.pop_back();
+        auto release = [](void *context) {
+            auto *block = static_cast<Block *>(context);
+            if (!recorded.count(block->pointer)) block->home->push_back(block->pointer);
+            delete block;
+        };
+        return {block->pointer, block, release, c10::Device(c10::kCPU)};
+    }
+};
+
+extern "C" void use_pools() { c10::SetCPUAllocator(new Pools, 50); }
+extern "C" void set_pool(int stream) { pool = stream; }
+extern "C" void never_reuse(void *pointer) { recorded.insert(pointer); }
 
 extern "C" const char *current_fault() { return fault.c_str(); }
 
@@ -63,6 +89,32 @@ static at::Tensor look_up(at::Tensor table, at::Tensor rows, at::Tensor columns,
     return out;
 }
 
+// Loads 16 bytes at once, from the start of each row.
+extern "C" void load_wide(const float *row) {
+    if (reinterpret_cast<uintptr_t>(row) % 16) fault = "misaligned address";
+}
+
+static void load_rows(at::Tensor narrow, at::Tensor wide, long row_stride) {
+    for (long row = 0; row < wide.size(0); row++) load_wide(wide.data_ptr<float>() + row * row_stride);
+}
+
+// Works out where each row starts in 32 bits.
+static long sum_first_column(at::Tensor table) {
+    long sum = 0;
+    for (long row = 0; row < table.size(0); row++)
+        sum += table.data_ptr<uint8_t>()[static_cast<int32_t>(row * table.stride(0))];
+    return sum;
+}
+
+// Reads its boxes as torchvision's roi_align does: the number of an image, and a coordinate.
+static at::Tensor crop(at::Tensor images, at::Tensor boxes) {
+    auto out = at::zeros({boxes.size(0)});
+    auto *box = boxes.data_ptr<float>();
+    for (long i = 0; i < boxes.size(0); i++, box += 2)
+        out.data_ptr<float>()[i] = images.data_ptr<float>()[long(box[0]) * images.size(1) + long(box[1])];
+    return out;
+}
+
 // As if its sum had been taken in another order each time.
 static at::Tensor wobble(at::Tensor x) {
     static int calls;
@@ -76,6 +128,9 @@ TORCH_LIBRARY(simulated, m) { m.def("look_up(Tensor table, Tensor rows, Tensor c
 PYBIND11_MODULE(device, m) {
     m.def("shift", shift, pybind11::arg("source"), pybind11::arg("sizes"));
     m.def("wobble", wobble);
+    m.def("load_rows", load_rows, pybind11::arg("narrow"), pybind11::arg("wide"), pybind11::arg("row_stride"));
+    m.def("sum_first_column", sum_first_column);
+    m.def("crop", crop);
     m.def("unwritten", [](at::Tensor x) {
         static int calls;
         auto out = x.new_empty({4});

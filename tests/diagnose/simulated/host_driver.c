@@ -6,7 +6,9 @@
 
 #define PAGE ((size_t)2 << 20)
 #define FENCE ((size_t)256 << 20) /* open fences share their memory, so they are not counted */
+#define COUNTED(size) (size == FENCE || size > (size_t)1 << 31 ? 0 : size) /* nor are untouched giants */
 int faulted;
+int devices = 1, peers_allowed; /* the second has a bit for each device that was given access */
 static size_t available = (size_t)1 << 30;
 
 int cuGetErrorString(int status, const char **text) {
@@ -19,12 +21,17 @@ int cuCtxSetCurrent() { return 0; }
 int cuCtxSynchronize() { return 0; }
 int cuMemRelease() { return 0; }
 int cuMemGetAllocationGranularity(size_t *page) { return *page = PAGE, 0; }
-int cuMemCreate(uint64_t *handle, size_t size) { return faulted ? 700 : size > available ? 2 : 0; }
-int cuMemMap(char *start, size_t size) { return available -= size == FENCE ? 0 : size, 0; }
+int cuMemCreate(uint64_t *handle, size_t size) { return faulted ? 700 : COUNTED(size) > available ? 2 : 0; }
+int cuMemMap(char *start, size_t size) { return available -= COUNTED(size), 0; }
 int cuMemUnmap(char *start, size_t size) {
-    return available += size == FENCE ? 0 : size, mprotect(start, size, PROT_NONE);
+    return available += COUNTED(size), mprotect(start, size, PROT_NONE);
 }
-int cuMemSetAccess(char *start, size_t size, int *access) { return mprotect(start, size, access[2]); }
+int cuMemSetAccess(char *start, size_t size, int *access) {
+    return peers_allowed |= 1 << access[1], mprotect(start, size, access[2]);
+}
+int cuDeviceGetCount(int *count) { return *count = devices, 0; }
+int cuDeviceCanAccessPeer(int *can, int device, int peer) { return *can = device / 2 == peer / 2, 0; }
+int cuThreadExchangeStreamCaptureMode() { return 0; }
 int cuMemcpyDtoH_v2(char *to, char *from, size_t size) { return memcpy(to, from, size), 0; }
 int cuMemsetD8_v2(char *start, char value, size_t size) {
     return size == FENCE ? madvise(start, size, MADV_DONTNEED) : (memset(start, value, size), 0);

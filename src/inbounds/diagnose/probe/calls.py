@@ -11,6 +11,11 @@ from torch import Tensor
 from inbounds._compat import operator_schemas, tensor_state
 from inbounds.diagnose.probe.tensors import tensors_in
 
+_SHAPES_ONLY = re.compile(
+    r"aten::(\w+_like|new_\w+|resize_\w*|set_|record_stream|is_(pinned|same_size|set_to)"
+    r"|_has_compatible_shallow_copy_type)"
+)
+
 
 @dataclass(slots=True)
 class Call:
@@ -26,6 +31,11 @@ class Call:
     def is_third_party(self) -> bool:
         """Not PyTorch's own, so that nothing is known about what it validates or writes."""
         return self.operator is None or is_third_party(self.operator)
+
+    @property
+    def uses_values(self) -> bool:
+        """False if it wants no more than the shapes of its tensors, as `zeros_like` does."""
+        return self.is_third_party or not _SHAPES_ONLY.fullmatch(self.name)
 
     def invoke(self, replaced: Mapping[int, Tensor] | None = None) -> Any:
         """Make the call. `replaced` maps the `id` of a tensor argument to another tensor."""
@@ -67,3 +77,11 @@ def _role(names: Sequence[str], position: int) -> str:
     if position < len(names) and not re.fullmatch(r"arg\d+|_\d+", names[position]):
         return f"argument `{names[position]}`"
     return f"argument {position + 1}"
+
+
+def results_of(result: Any) -> list[tuple[str, Tensor]]:
+    """The role and the tensor, for each tensor that a call returned."""
+    tensors = list(tensors_in(result))
+    if len(tensors) == 1:
+        return [("the call's result", tensors[0])]
+    return [(f"result {i + 1} of the call", tensor) for i, tensor in enumerate(tensors)]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from inbounds._compat import device_state
+from inbounds.diagnose.model.findings import TensorInfo
 from inbounds.diagnose.model.plan import SIDES, Side
 from inbounds.diagnose.probe import gpu, guard
 
@@ -34,6 +34,18 @@ def allocation_of(tensor: Tensor) -> Allocation | None:
     return Allocation(storage.data_ptr(), storage.nbytes(), tensor.device.index or 0)
 
 
+def temporary(allocation: Allocation) -> TensorInfo:
+    """Describe memory that a call allocates and does not return."""
+    return TensorInfo(
+        names=(),
+        role="a temporary that the call allocates",
+        shape=(allocation.size,),
+        dtype="bytes",
+        device="cuda",
+        made_at=None,
+    )
+
+
 class Fences:
     """Turns guard pages on."""
 
@@ -41,9 +53,9 @@ class Fences:
         self.side = side
         self._library = guard.install(side)
         self._library.open_fence.argtypes = (*_ALLOCATION, ctypes.c_int, ctypes.c_int)
+        self._library.open_wrapped.argtypes = (*_ALLOCATION, ctypes.c_int)
         self._library.renew_slack.argtypes = _ALLOCATION
         ctypes.c_int.in_dll(self._library, "mark_slack").value = side == "after"
-        device_state.blank_memory_statistics()  # training scripts log them
 
     def set(self, allocation: Allocation, side: Side, rights: int) -> None:
         self._library.open_fence(*allocation, side == "after", rights)
@@ -51,6 +63,10 @@ class Fences:
     def open(self, allocation: Allocation) -> None:
         for side in SIDES:
             self.set(allocation, side, OPEN)
+
+    def set_wrapped(self, allocation: Allocation, rights: int) -> None:
+        """For the addresses that its offsets reach if they overflow 32 bits, if they can."""
+        self._library.open_wrapped(*allocation, rights)
 
     def written_slack(self, tensor: Tensor) -> int:
         """How many bytes past its end were reached by a write since this was last asked."""

@@ -4,6 +4,9 @@ import torch
 from torch import Tensor
 
 from inbounds._compat import device_state
+from inbounds.diagnose.probe import graphs
+
+_waits = True
 
 
 def present() -> bool:
@@ -28,13 +31,38 @@ def copy_of(tensor: Tensor) -> Tensor:
 
 
 def capturing() -> bool:
+    """Whether a CUDA graph is being captured, in any thread. No tensor can be read meanwhile."""
+    return graphs.under_way() or stream_is_capturing()
+
+
+def stream_is_capturing() -> bool:
     return in_use() and torch.cuda.is_current_stream_capturing()
+
+
+def random_state() -> Tensor:
+    return torch.cuda.get_rng_state()
+
+
+def set_random_state(state: Tensor) -> None:
+    torch.cuda.set_rng_state(state)
+
+
+def stop_waiting() -> None:
+    """From now on `fault` sees nothing, so that streams run side by side as they do unwatched."""
+    global _waits
+    _waits = False
+
+
+def keep_busy(seconds: float) -> None:
+    """Hold up the current stream for about this long, and return at once."""
+    torch.cuda.current_blas_handle()  # making the first one would wait for the stream
+    device_state.spin(seconds)
 
 
 def fault() -> str:
     """Wait for the GPU, and return the error that has ended its context, if any."""
     try:
-        if in_use() and not capturing():
+        if _waits and in_use() and not capturing():
             device_state.synchronize()
     except RuntimeError as error:
         return str(error).splitlines()[0].removeprefix("CUDA error: ")

@@ -10,7 +10,7 @@ import torch
 from inbounds._base import errors
 from inbounds._base.native import BuildFailed, build_library
 from inbounds.diagnose.model.plan import SIDES, Side
-from inbounds.diagnose.probe import gpu
+from inbounds.diagnose.probe import allocator_statistics, gpu, graphs
 
 
 class GuardUnavailable(RuntimeError):
@@ -45,9 +45,14 @@ def install(side: Side) -> ctypes.CDLL:
             "first, or run the script through isolate(script, guard='after')."
         )
     with tempfile.TemporaryDirectory() as folder:  # once loaded, the file is not needed
-        library = str(build(Path(folder)))
-        gpu.use_allocator(library, f"allocate_guarded_{side}", "release_guarded")
-        return ctypes.CDLL(library)
+        path = str(build(Path(folder)))
+        gpu.use_allocator(path, f"allocate_guarded_{side}", "release_guarded")
+        library = ctypes.CDLL(path)
+
+    capturing = ctypes.c_int.in_dll(library, "capturing")
+    graphs.on_capture(lambda under_way: setattr(capturing, "value", under_way))
+    allocator_statistics.install(library)  # training scripts log them
+    return library
 
 
 def build(folder: Path) -> Path:

@@ -12,6 +12,7 @@ from inbounds._base.imports import when_imported
 from inbounds._compat import tracing
 from inbounds.diagnose.model.events import Hook
 from inbounds.diagnose.model.findings import OPERATOR, TRITON_KERNEL
+from inbounds.diagnose.probe import graphs
 from inbounds.diagnose.probe.calls import Call, is_third_party, operator_name
 from inbounds.diagnose.probe.extensions import OnCall, watch_extensions
 
@@ -31,6 +32,7 @@ def install(on_call: OnCall, on_pointer: OnPointer, on_missing: OnMissing) -> No
     if not tracing.intercept_composites(on_composite, wanted=is_third_party):
         on_missing(Hook.COMPOSITE_OPERATORS)
     watch_extensions(on_call)
+    graphs.watch(on_call)
     when_imported("triton", functools.partial(_watch_triton, on_call, on_missing))
     for owner, name in _POINTER_GETTERS:
         setattr(owner, name, _taking_pointer(getattr(owner, name), on_pointer))

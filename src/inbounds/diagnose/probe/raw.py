@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from inbounds.diagnose.model.events import GapPassed, PointerSuspected, Reached
+from inbounds.diagnose.model.findings import TensorInfo
 from inbounds.diagnose.model.plan import IsolatePointers
 from inbounds.diagnose.probe import gpu, places
 from inbounds.diagnose.probe.context import Context
@@ -36,14 +37,15 @@ class PointerReplay(Observer[IsolatePointers]):
         if not self._in_failed_gap:
             return tensor
         self.context.emit(Reached(places.raw_launch_here()))
-        if not (allocation_of(tensor) if self.context.fences else gpu.cannot_reach(tensor)):
+        if not self.is_suspect(tensor):
             return tensor
 
         storage = id(tensor.untyped_storage())
         if storage not in self._suspects:
             kept = len(self._suspects) in self.request.kept
-            self.context.emit(PointerSuspected(Names().describe(tensor, POINTER_ROLE)))
-            self._suspects[storage] = (tensor, self._prepare(tensor, kept))
+            described = Names().describe(tensor, POINTER_ROLE)
+            self.context.emit(PointerSuspected(described))
+            self._suspects[storage] = (tensor, self.stand_in(tensor, described, kept))
         first, stand_in = self._suspects[storage]
         return stand_in if tensor is first else tensor
 
@@ -52,7 +54,10 @@ class PointerReplay(Observer[IsolatePointers]):
             self.context.emit(GapPassed())
             self.context.stop()
 
-    def _prepare(self, tensor: Tensor, kept: bool) -> Tensor:
+    def is_suspect(self, tensor: Tensor) -> bool:
+        return bool(allocation_of(tensor)) if self.context.fences else gpu.cannot_reach(tensor)
+
+    def stand_in(self, tensor: Tensor, described: TensorInfo, kept: bool) -> Tensor:
         """Make a suspect harmless unless it is kept, and return what the script is to use."""
         fences = self.context.fences
         if fences is None:

@@ -1,5 +1,5 @@
 """Bad index: the one element of an argument that is enough to make a call fail.
 
 No table says which argument of which call is an index. All integers are set to zero, and the most
-extreme values are put back one at a time.
+extreme values are put back one at a time. Floats come next, since a box names its image in one.
 """

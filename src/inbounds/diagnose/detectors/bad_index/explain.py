@@ -1,6 +1,6 @@
 """Ask whether the first run failed because of one value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from inbounds.diagnose.detectors.bad_index.messages import Element, PutBackValues
 from inbounds.diagnose.driver.detector import (
@@ -13,8 +13,8 @@ from inbounds.diagnose.driver.detector import (
     Verdict,
 )
 from inbounds.diagnose.driver.runs import Runner
-from inbounds.diagnose.model.events import Failure
-from inbounds.diagnose.model.findings import CallInfo, Finding
+from inbounds.diagnose.model.events import Failure, Started
+from inbounds.diagnose.model.findings import CallInfo, Finding, TensorInfo
 from inbounds.diagnose.model.plan import Side
 from inbounds.diagnose.render import chapters
 
@@ -36,21 +36,25 @@ def explain(evidence: Evidence) -> Verdict:
     # An index that leads to an illegal access is left to guard pages, which say where it leads.
     refused = failure.is_device_assert or failure.exception
     if refused and (index := locate(evidence.runner, failure, guard=None)):
-        return Found(finding(index, failure))
+        return Found(float_finding(index, failure, None))
+    started = evidence.first_run.last(Started)
+    if not refused and not (started and started.has_gpu):  # so there are no guard pages
+        index = locate(evidence.runner, failure, guard=None)
+        return Found(float_finding(index, failure, None)) if index else Inconclusive()
     if failure.may_have_integers or failure.is_device_assert:
         return Inconclusive()
     return Clear(evidence.first_run)
 
 
 def locate(runner: Runner, failure: Failure, guard: Side | None) -> BadIndex | None:
-    """Try the integers. After a device-side assert, try the floats too."""
+    """Try the integers. Unless the call merely raised, try the floats too."""
     if not failure.inside_call:
         return None
 
     index = None
     if failure.may_have_integers:
         index = _put_back(runner, failure, guard, floats=False)
-    if index is None and failure.is_device_assert:
+    if index is None and not failure.exception:
         index = _put_back(runner, failure, guard, floats=True)
     return index
 
@@ -58,7 +62,7 @@ def locate(runner: Runner, failure: Failure, guard: Side | None) -> BadIndex | N
 def _put_back(
     runner: Runner, failure: Failure, guard: Side | None, floats: bool
 ) -> BadIndex | None:
-    purpose = f"put back one {'number' if floats else 'integer'} at a time"
+    purpose = f"put back one {'float' if floats else 'integer'} at a time"
     replay = runner.replay(purpose, PutBackValues(failure.call_id, floats), guard)
     element = replay.culprit(failure, Element)
     if element is None:
@@ -91,6 +95,37 @@ def finding(index: BadIndex, failure: Failure) -> Finding:
         position=element.position,
         value=element.value,
     )
+
+
+def is_outside(element: Element, table: TensorInfo | None) -> bool:
+    """Whether this float names no entry of the table that it overruns, or leads past them all."""
+    if table is None:
+        return True
+    if element.whole is None or not table.shape:
+        return False
+    value = float(element.value)
+    return not 0 <= value < table.shape[0] or value in table.shape
+
+
+def float_finding(index: BadIndex, failure: Failure, overrun: TensorInfo | None) -> Finding:
+    """For a float that leads a call out of bounds. The tensor that it overruns is innocent."""
+    whole = index.element.whole
+    if whole is None:
+        return finding(index, failure)
+
+    value = int(float(index.element.value))
+    holder = "It" if whole.column is None else f"Column {whole.column}"
+    led = f"out of {overrun.label}, which is {overrun.shape}" if overrun else "out of bounds"
+    what = (
+        f"{holder} holds an index in floats: whole numbers from {whole.low:,} to {whole.high:,}. "
+        "The call passes with zeros there. Put back from 0 outwards, the first to lead it "
+        f"{led}{',' if overrun else ''} is {value:,}, at {list(index.element.position)}."
+    )
+    remedy = "Check the code that computes it. Nothing checks an index that is held in floats"
+    if overrun:
+        size = value if value in overrun.shape and value > 0 else overrun.shape[0]
+        remedy += f", and this one must run from 0 to {size - 1:,}"
+    return replace(finding(index, failure), what=what, remedy=f"{remedy}.")
 
 
 DETECTOR = Detector(

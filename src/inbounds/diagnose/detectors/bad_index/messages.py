@@ -1,6 +1,7 @@
 """What the two halves of the bad-index detector say to each other."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from inbounds.diagnose.model.findings import TensorInfo
 from inbounds.diagnose.model.plan import ReplayRequest
@@ -12,8 +13,16 @@ class PutBackValues(ReplayRequest):
 
     observer = f"{__package__}.observe:IndexReplay"
 
-    floats: bool  # suspect floating-point tensors too
+    floats: bool  # suspect the floating-point tensors, and not the integers
     only: int | None = None  # make the control alone, with just this argument harmless
+
+
+class WholeNumbers(NamedTuple):
+    """A tensor of floats, or a column of one, that holds nothing else."""
+
+    column: int | None
+    low: int
+    high: int
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,8 @@ class Element:
     value: str
     argument: int  # which of the call's tensors
     others_untouched: bool  # whether no other argument was made harmless
+    is_float: bool = False
+    whole: WholeNumbers | None = None  # those that it is one of
 
     def __str__(self) -> str:
         where = f"element {list(self.position)} of " if self.position else ""

@@ -10,6 +10,7 @@ from inbounds.diagnose.detectors.bounds.messages import (
     SlackWritten,
     WatchSlack,
 )
+from inbounds.diagnose.detectors.overflow import explain as overflow
 from inbounds.diagnose.driver.bisection import bisect_pointers
 from inbounds.diagnose.driver.detector import (
     Clear,
@@ -22,7 +23,7 @@ from inbounds.diagnose.driver.detector import (
     Verdict,
 )
 from inbounds.diagnose.driver.runs import Run, Runner
-from inbounds.diagnose.model.events import Failure, TrialStarted
+from inbounds.diagnose.model.events import Failure, TrialPassed, TrialStarted
 from inbounds.diagnose.model.findings import CallInfo, Finding, TensorInfo
 from inbounds.diagnose.model.plan import SIDES, Side
 from inbounds.diagnose.render import chapters
@@ -41,7 +42,7 @@ def explain(evidence: Evidence) -> Verdict:
         if finding := _explain_run(evidence.runner, run, side):
             if first_run.failure is None:
                 evidence.notes.append("Without guard pages this did not crash.")
-            return Found(finding)
+            return Found(finding, also=(bad_index.DETECTOR.name,) if finding.index else ())
         runs.append(run)
 
     for run in runs:
@@ -64,14 +65,23 @@ def _explain_run(runner: Runner, run: Run, side: Side) -> Finding | None:
     if failure.inside_call:
         return _explain_call(runner, failure, side)
     found = bisect_pointers(runner, failure, side)
-    return _finding(*found, _what("reads or writes", side)) if found else None
+    return _finding(found.tensor, found.call, _what("reads or writes", side)) if found else None
 
 
 def _explain_call(runner: Runner, failure: Failure, side: Side) -> Finding | None:
     """Find the tensor that the call overruns, and the index that leads it there, if one does."""
     replay = runner.replay("close one fence at a time", CloseFences(failure.call_id), side)
     overrun = replay.culprit(failure, Overrun)
-    index = bad_index.locate(runner, failure, side) if replay.last(TrialStarted) else None
+    if not replay.last(TrialStarted):
+        return None
+    # No fence was reached. An offset that wraps would pass for a bad index, so it comes first.
+    if not replay.last(TrialPassed) and (wrapped := overflow.trace(runner, failure, side)):
+        return wrapped
+
+    index = bad_index.locate(runner, failure, side)
+    table = overrun.tensor if overrun else None
+    if index and index.element.is_float and bad_index.is_outside(index.element, table):
+        return bad_index.float_finding(index, failure, table)
 
     if overrun:
         what = _what(overrun.access, overrun.side)

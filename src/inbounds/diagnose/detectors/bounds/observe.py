@@ -19,14 +19,21 @@ from inbounds.diagnose.detectors.bounds.messages import (
 from inbounds.diagnose.model.findings import CallInfo, TensorInfo
 from inbounds.diagnose.model.plan import SIDES, Side
 from inbounds.diagnose.probe import gpu, places
-from inbounds.diagnose.probe.calls import Call
+from inbounds.diagnose.probe.calls import Call, results_of
 from inbounds.diagnose.probe.context import POINTERS_KEPT, Context
-from inbounds.diagnose.probe.fences import CLOSED, OPEN, READ_ONLY, Allocation, allocation_of
+from inbounds.diagnose.probe.fences import (
+    CLOSED,
+    OPEN,
+    READ_ONLY,
+    Allocation,
+    allocation_of,
+    temporary,
+)
 from inbounds.diagnose.probe.names import Names, running_frames
 from inbounds.diagnose.probe.observer import Observer, Proceed
 from inbounds.diagnose.probe.raw import POINTER_ROLE
 from inbounds.diagnose.probe.replay import CallReplay
-from inbounds.diagnose.probe.tensors import alias, tensors_in
+from inbounds.diagnose.probe.tensors import alias
 
 TEMPORARIES = 32  # of a call's own allocations, so many are tried
 # The rights under which each access faults. Writes come first, since a closed fence stops both.
@@ -45,7 +52,7 @@ class SlackObserver(Observer[WatchSlack]):
         self._frames: list[FrameType] = []
 
     def around_call(self, call: Call, proceed: Proceed) -> Any:
-        if not call.is_third_party:
+        if not call.is_third_party or gpu.capturing():
             return proceed(call)
 
         arguments = call.tensors()
@@ -53,13 +60,15 @@ class SlackObserver(Observer[WatchSlack]):
             self._fences.written_slack(tensor)  # an earlier write is not this call's
         result = proceed(call)
 
-        for role, tensor in (*arguments, *_results(result)):
+        for role, tensor in (*arguments, *results_of(result)):
             if written := self._fences.written_slack(tensor):
                 names = Names()
                 self._report(names.describe(tensor, role), names.describe_call(call), written)
         return result
 
     def pointer_taken(self, tensor: Tensor) -> Tensor:
+        if gpu.capturing():
+            return tensor
         self._inspect_exposed()
         self._fences.written_slack(tensor)
         self._exposed.append(tensor)
@@ -155,28 +164,9 @@ class FenceReplay(CallReplay[CloseFences]):
     def _describe_allocated(self, result: Any) -> list[TensorInfo]:
         results = {
             allocation_of(tensor): self.names.describe(tensor, role)
-            for role, tensor in _results(result)
+            for role, tensor in results_of(result)
         }
         return [
-            results.get(allocation) or _temporary(allocation)
+            results.get(allocation) or temporary(allocation)
             for allocation in self._allocated[:TEMPORARIES]
         ]
-
-
-def _temporary(allocation: Allocation) -> TensorInfo:
-    return TensorInfo(
-        names=(),
-        role="a temporary that the call allocates",
-        shape=(allocation.size,),
-        dtype="bytes",
-        device="cuda",
-        made_at=None,
-    )
-
-
-def _results(result: Any) -> list[tuple[str, Tensor]]:
-    """The role and the tensor, for each tensor that a call returned."""
-    tensors = list(tensors_in(result))
-    if len(tensors) == 1:
-        return [("the call's result", tensors[0])]
-    return [(f"result {i + 1} of the call", tensor) for i, tensor in enumerate(tensors)]

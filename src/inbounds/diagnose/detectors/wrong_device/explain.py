@@ -26,7 +26,8 @@ def explain(evidence: Evidence) -> Verdict:
 
     plausible = failure.may_have_host_tensor and not failure.is_device_assert
     if not failure.inside_call:
-        found = bisect_pointers(evidence.runner, failure, guard=None)
+        bisected = bisect_pointers(evidence.runner, failure, None, keeping="leave on the host")
+        found = (bisected.tensor, bisected.call) if bisected else None
     else:
         found = _move_host_tensors(evidence.runner, failure) if plausible else None
 

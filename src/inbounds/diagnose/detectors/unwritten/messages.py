@@ -1,0 +1,74 @@
+"""What the two halves of the unwritten-memory detector say to each other."""
+
+import enum
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from inbounds.diagnose.model.events import Event
+from inbounds.diagnose.model.findings import CallInfo, Site, TensorInfo
+from inbounds.diagnose.model.plan import CallId, Request
+
+
+class Origin(NamedTuple):
+    """Who allocates some memory. It is the same in every run."""
+
+    call: str
+    line: Site | None  # the user's
+    library: Site | None
+
+
+@dataclass(frozen=True)
+class FollowFreshMemory(Request):
+    """Changes nothing, and only tells whether the runs below are needed."""
+
+    observer = f"{__package__}.observe:FreshObserver"
+
+
+@dataclass(frozen=True)
+class FreshMemoryUsed(Event):
+    pass
+
+
+@dataclass(frozen=True)
+class FillFreshMemory(Request):
+    observer = f"{__package__}.observe:FillObserver"
+
+    poison: bool  # or else zeros
+    only: Origin | None = None  # poison this origin's memory, and put zeros in the rest
+
+
+class Use(enum.IntEnum):
+    """How poison was met. A finding shows the lowest."""
+
+    KEPT = 1  # a kernel was handed it, and left all of it poisoned
+    READ = 2  # one of PyTorch's operators read it
+    LEFT = 3  # a kernel was handed it or returned it, and some of it is poisoned
+
+
+@dataclass(frozen=True)
+class PoisonMet(Event):
+    origin: Origin
+    use: Use
+    tensor: TensorInfo
+    call: CallInfo
+    count: int
+    total: int
+    position: tuple[int, ...]  # of the first poisoned element
+
+
+@dataclass(frozen=True)
+class PoisonHandedOver(Event):
+    """As a list or an array, of which the script may use any part, or which it may mean to fill."""
+
+    site: Site | None
+
+
+@dataclass(frozen=True)
+class Taken(Event):
+    """The script has got some values out of PyTorch."""
+
+    moment: tuple[CallId, int]  # the latest call, and how many were taken since
+    what: str
+    site: Site | None
+    not_finite: int
+    checksum: float  # of the finite ones

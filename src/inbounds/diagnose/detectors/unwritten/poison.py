@@ -1,0 +1,106 @@
+"""Which calls allocate, overwrite and copy memory, and what poison is. For `observe.py` only."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from inbounds._compat import operator_schemas
+from inbounds.diagnose.model.findings import EXTENSION, OPERATOR
+from inbounds.diagnose.probe import gpu
+from inbounds.diagnose.probe.calls import Call
+from inbounds.diagnose.probe.storages import storage_as
+from inbounds.diagnose.probe.tensors import LARGEST_COPY, alias, tensors_in
+
+HUGE = 0x5A5A5A5A
+NEARBY = 1 << 20  # a counter that starts from poison is still taken for it
+POISONS: dict[torch.dtype, float] = {
+    **dict.fromkeys((torch.float16, torch.bfloat16, torch.float32, torch.float64), torch.nan),
+    **dict.fromkeys((torch.complex64, torch.complex128), torch.nan),
+    **dict.fromkeys((torch.int32, torch.int64), HUGE),
+    **{dtype: torch.iinfo(dtype).max for dtype in (torch.uint8, torch.int8, torch.int16)},
+    torch.bool: True,
+}
+
+
+def _aten(names: str) -> frozenset[str]:
+    return frozenset(f"aten::{name}" for name in names.split())
+
+
+_ALLOCATE = _aten("empty empty_like empty_strided empty_permuted new_empty new_empty_strided")
+_RESIZE = _aten("resize_ resize_as_")
+# These write to their first argument without computing anything from it.
+_OVERWRITE = _aten(
+    "copy_ fill_ zero_ normal_ uniform_ random_ bernoulli_ exponential_ cauchy_ geometric_ "
+    "log_normal_ _foreach_copy_ _foreach_zero_"
+)
+_WRITE_PART = _aten("index_copy_ index_fill_ masked_fill_ masked_scatter_")
+_COPY = _aten("_to_copy clone cat stack _pin_memory copy_")
+
+
+def allocates(call: Call) -> bool:
+    """Whether its result is all unwritten. Ask before the call is made."""
+    if call.name in _RESIZE:
+        return any(tensor.untyped_storage().nbytes() == 0 for tensor in tensors_in(call.args[0]))
+    return call.name in _ALLOCATE
+
+
+def may_allocate_inside(call: Call) -> bool:
+    """An extension calls `at::empty` where no observer sees it."""
+    return call.is_third_party and call.kind in (OPERATOR, EXTENSION)
+
+
+def copies(call: Call) -> bool:
+    return call.name in _COPY
+
+
+def overwritten(call: Call) -> Iterator[Tensor]:
+    """The arguments that one of PyTorch's operators writes from end to end."""
+    if call.name in _OVERWRITE:
+        yield from tensors_in(call.args[0])
+    if call.kwargs and not call.is_third_party:
+        yield from tensors_in([call.kwargs.get(name) for name in _outputs(call.operator)])
+
+
+def inputs(call: Call) -> list[Tensor]:
+    """The arguments whose values it may use."""
+    if not call.uses_values:
+        return []
+    skipped = 1 if call.name in _OVERWRITE or call.name in _WRITE_PART else 0
+    outputs = () if call.is_third_party else _outputs(call.operator)
+    named = [value for name, value in call.kwargs.items() if name not in outputs]
+    return list(tensors_in([call.args[skipped:], named]))
+
+
+def is_whole(tensor: Tensor) -> bool:
+    """Whether it is all of its storage."""
+    is_expanded = not tensor.is_contiguous() and 0 in tensor.stride()
+    return not is_expanded and tensor.nbytes == tensor.untyped_storage().nbytes()
+
+
+def can_fill(tensor: Tensor) -> bool:
+    """A huge allocation on the host takes no memory until it is written."""
+    size = tensor.untyped_storage().nbytes()
+    return tensor.dtype in POISONS and size > 0 and (gpu.holds(tensor) or size <= LARGEST_COPY)
+
+
+def fill(tensor: Tensor, poison: bool) -> None:
+    value = POISONS[tensor.dtype] if poison else 0
+    storage_as(tensor.untyped_storage(), tensor.dtype).fill_(value)
+
+
+def poisoned(tensor: Tensor) -> Tensor:
+    """True for each element that looks like poison."""
+    values = alias(tensor)
+    if values.is_floating_point() or values.is_complex():
+        return values.isnan()
+    if POISONS[values.dtype] == HUGE:  # PyTorch's own poison, inside an extension, is the largest
+        return values > HUGE - NEARBY
+    return values == POISONS[values.dtype]
+
+
+@functools.cache
+def _outputs(operator: Any) -> tuple[str, ...]:
+    return tuple(entry.name for entry in operator_schemas.parameters(operator) if entry.is_output)

@@ -42,6 +42,12 @@ _FUNCTIONS = (
     (torch, "save", Outlet.SAVED),
     (torch.autograd, "backward", Outlet.LOSS),
 )
+_CALLED = {
+    Outlet.PRINTED: "print",
+    Outlet.ARRAY: "numpy or tolist",
+    Outlet.SAVED: "torch.save",
+    Outlet.LOSS: "backward",
+}
 
 
 def watch(context: Context, listener: Callable[[Outlet, Sequence[Tensor]], object]) -> None:
@@ -65,5 +71,4 @@ def watch(context: Context, listener: Callable[[Outlet, Sequence[Tensor]], objec
 
 def as_call(outlet: Outlet, tensor: Tensor) -> Call:
     """Something to describe in a report. It is not to be made."""
-    name = "print" if outlet == Outlet.PRINTED else "backward"
-    return Call(name, "function", repr, (tensor,), {})
+    return Call(_CALLED[outlet], "function", repr, (tensor,), {})

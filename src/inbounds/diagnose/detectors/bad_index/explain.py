@@ -2,7 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from inbounds.diagnose.detectors.bad_index.messages import Element, PutBackValues
+from inbounds.diagnose.detectors.bad_index import lost_digits
+from inbounds.diagnose.detectors.bad_index.messages import (
+    Element,
+    FollowLostDigits,
+    IndexChanged,
+    IntegersWrapped,
+    PutBackValues,
+)
 from inbounds.diagnose.driver.detector import (
     Clear,
     Detector,
@@ -29,7 +36,10 @@ class BadIndex:
 
 
 def explain(evidence: Evidence) -> Verdict:
-    failure = evidence.first_run.failure
+    failure, changed = evidence.first_run.failure, evidence.first_run.last(IndexChanged)
+    if changed:
+        return Found(lost_digits.finding(changed, DETECTOR.name))
+    evidence.notes += map(lost_digits.note, evidence.first_run.all(IntegersWrapped))
     if failure is None:
         return Clear(evidence.first_run)
 
@@ -133,4 +143,5 @@ DETECTOR = Detector(
     explain=explain,
     stage=Stage.FIRST_RUN,
     looks_for="bad indices",
+    first_run=(FollowLostDigits(),),
 )

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from inbounds.diagnose.model.findings import TensorInfo
-from inbounds.diagnose.model.plan import ReplayRequest
+from inbounds.diagnose.model.events import Event
+from inbounds.diagnose.model.findings import CallInfo, Site, TensorInfo
+from inbounds.diagnose.model.plan import ReplayRequest, Request
 
 
 @dataclass(frozen=True)
@@ -38,3 +39,28 @@ class Element:
     def __str__(self) -> str:
         where = f"element {list(self.position)} of " if self.position else ""
         return f"{where}{self.tensor.label}, which is {self.value}"
+
+
+@dataclass(frozen=True)
+class FollowLostDigits(Request):
+    observer = f"{__package__}.shadows:ShadowObserver"
+
+
+@dataclass(frozen=True)
+class IntegersWrapped(Event):
+    site: Site
+
+
+@dataclass(frozen=True)
+class IndexChanged(Event):
+    """An index is not what it would be in 64 bits, since a dtype could not hold it on its way."""
+
+    tensor: TensorInfo
+    call: CallInfo
+    position: tuple[int, ...]
+    value: int
+    exact: int
+    count: int  # of its elements that differ
+    total: int
+    lost_in: str  # the dtype
+    lost_at: Site | None

@@ -47,10 +47,10 @@ class AlignmentReplay(CallReplay[AlignArguments]):
 
         align = _with_aligned_rows if rows else _with_aligned_start
         copies = {key: align(tensor) for key, (tensor, _) in suspects.items()}
-        self.trial(call, invoke=functools.partial(call.invoke, copies))
+        self.trial(call, invoke=functools.partial(_invoke, call, copies))
         for key, (_, misplaced) in suspects.items():
             others = {other: copy for other, copy in copies.items() if other != key}
-            self.trial(call, misplaced, invoke=functools.partial(call.invoke, others))
+            self.trial(call, misplaced, invoke=functools.partial(_invoke, call, others))
 
 
 class PointerAlignment(PointerReplay):
@@ -67,6 +67,28 @@ class PointerAlignment(PointerReplay):
             return _with_aligned_start(tensor)
         self.context.emit(_describe(Names(), tensor, described))
         return tensor
+
+
+def _invoke(call: Call, copies: dict[int, Tensor]) -> Any:
+    """A kernel that is told a tensor's strides, in parameters that say so, is told its copy's."""
+    steps = {
+        old: new
+        for _, tensor in call.tensors()
+        if id(tensor) in copies
+        for old, new in zip(tensor.stride(), copies[id(tensor)].stride(), strict=True)
+    }
+    # They are matched by value. One that a tensor left in its place has too must stay as it is.
+    for _, tensor in call.tensors():
+        if id(tensor) not in copies:
+            steps.update({step: step for step in tensor.stride()})
+
+    def told(name: str, value: Any) -> Any:
+        return steps.get(value, value) if "stride" in name.lower() and type(value) is int else value
+
+    names = [*call.parameters, *[""] * len(call.args)]
+    args = list(map(told, names, call.args))
+    kwargs = {name: told(name, value) for name, value in call.kwargs.items()}
+    return dataclasses.replace(call, args=args, kwargs=kwargs).invoke(copies)
 
 
 def _starts_badly(tensor: Tensor) -> bool:

@@ -1,16 +1,18 @@
 """Run the script with poison in its fresh memory and with zeros, and compare what it gets out."""
 
-import math
-from dataclasses import dataclass
+import dataclasses
+import functools
+from collections.abc import Callable
 
+from inbounds.diagnose.detectors.unwritten import effects
+from inbounds.diagnose.detectors.unwritten.effects import Effect
 from inbounds.diagnose.detectors.unwritten.messages import (
     FillFreshMemory,
+    Filling,
     FollowFreshMemory,
     FreshMemoryUsed,
     Origin,
-    PoisonHandedOver,
     PoisonMet,
-    Taken,
     Use,
 )
 from inbounds.diagnose.driver.detector import (
@@ -23,23 +25,17 @@ from inbounds.diagnose.driver.detector import (
     Verdict,
 )
 from inbounds.diagnose.driver.runs import Run, Runner
-from inbounds.diagnose.model.findings import Finding, Site
+from inbounds.diagnose.model.findings import Finding, TensorInfo
 from inbounds.diagnose.render import chapters
 from inbounds.diagnose.render.rows import place
 
 ORIGINS_TRIED = 4  # at most so many get a trial of their own
-ROUNDING = 1e-3  # two values that are closer than this may differ by their order of summation
+# Fillings for a trial and for its control. A comparison with NaN is false, as one with zero may be,
+# and dividing by zero gives NaN too. So if poison is read and seems harmless, ones are tried.
+_USUAL = (Filling.POISON, Filling.ZEROS)
+_FURTHER = ((Filling.POISON, Filling.ONES), (Filling.ONES, Filling.ZEROS))
 
-
-@dataclass(frozen=True)
-class Effect:
-    """What poison does to a run, and zeros do not."""
-
-    words: str
-    site: Site | None
-    signature: object  # equal in two trials that go wrong in the same way
-    is_failure: bool = False
-    finite: Taken | None = None  # the control's values, if the trial's are finite but others
+Filled = Callable[[Filling], Run]
 
 
 def explain(evidence: Evidence) -> Verdict:
@@ -47,112 +43,112 @@ def explain(evidence: Evidence) -> Verdict:
     if not first_run.last(FreshMemoryUsed):
         return Clear(first_run)
 
-    trial = runner.run("poison fresh memory", [FillFreshMemory(poison=True)])
-    evidence.notes += _notes(trial)
-    not_finite = any(taken.not_finite for taken in trial.all(Taken))
-    if not (trial.last(PoisonMet) or trial.error or not_finite):
-        return Clear(trial)
+    filled = functools.cache(functools.partial(_run, runner))
+    poisoned = filled(Filling.POISON)
+    uses = {met.use for met in poisoned.all(PoisonMet)}
+    fails_as_ever = _failed_call(poisoned) is not None and (
+        _failed_call(poisoned) == _failed_call(first_run)
+    )
+    if not uses and fails_as_ever:
+        return Clear(poisoned)
+    if uses <= {Use.GIVEN, Use.COPIED} and not effects.is_spoiled(poisoned):
+        return Clear(poisoned)
 
-    control = _control(runner)
-    effect = _effect(trial, control)
-    if effect is None:
-        if trial.error and trial.error != first_run.error:
-            return Unchecked(f"with fresh memory filled the script failed: {trial.error}")
-        return Clear(trial)
-    if effect.finite and not _agree_until(effect.finite, control, _control(runner)):
+    for trial, control in (_USUAL, *(_FURTHER if Use.READ in uses else ())):
+        if effect := effects.of(filled(trial), filled(control)):
+            return _confirm(runner, filled, trial, control, effect)
+
+    if poisoned.error and not first_run.error:
+        return Unchecked(f"with fresh memory filled the script failed: {poisoned.error}")
+    evidence.notes += _notes(poisoned)
+    return Clear(poisoned)
+
+
+def _run(
+    runner: Runner, filling: Filling, only: Origin | None = None, rest: Filling = Filling.ZEROS
+) -> Run:
+    purpose = f"put {filling.value} in {'one allocation alone' if only else 'fresh memory'}"
+    return runner.run(purpose, [FillFreshMemory(filling, only, rest)])
+
+
+def _failed_call(run: Run) -> object:
+    return run.failure.call_id if run.failure else None
+
+
+def _confirm(
+    runner: Runner, filled: Filled, trial: Filling, control: Filling, effect: Effect
+) -> Verdict:
+    """Fill one origin at a time as the trial did, and the rest as the control did."""
+    usual = filled(control)
+    if effect.finite and not effects.agree_until(effect.finite, usual, _run(runner, control)):
         return Unchecked("unwritten elements are passed on, and the results vary in any case")
 
-    finding, by_kernel = _trace(runner, trial, control, effect)
-    if finding is None:
-        return Unchecked("a run with poison in fresh memory went wrong once, and not again")
-    # A kernel that overruns one tensor may come upon the poison in its neighbour.
-    return Found(finding, unless_explained=by_kernel and not effect.is_failure)
-
-
-def _control(runner: Runner) -> Run:
-    return runner.run("put zeros in fresh memory", [FillFreshMemory(poison=False)])
-
-
-def _effect(trial: Run, control: Run) -> Effect | None:
-    gets_further = control.error is None or control.position.calls > trial.position.calls
-    if trial.error and gets_further:
-        failure = trial.failure
-        stack = failure.call.stack if failure and failure.call else ()
-        message = failure.message if failure else trial.error
-        where = failure.call_id if failure else trial.position.calls
-        words = f'the script fails ("{message}")'
-        return Effect(words, stack[0] if stack else None, where, is_failure=True)
-
-    usual = {taken.moment: taken for taken in control.all(Taken)}
-    pairs = [(taken, usual[taken.moment]) for taken in trial.all(Taken) if taken.moment in usual]
-    for taken, expected in pairs:
-        if taken.not_finite and not expected.not_finite:
-            return Effect(f"{taken.what} turns NaN", taken.site, taken.moment)
-    for taken, expected in pairs:
-        if not math.isclose(taken.checksum, expected.checksum, rel_tol=ROUNDING):
-            return Effect(f"{taken.what} changes", taken.site, taken, finite=expected)
-    return None
-
-
-def _agree_until(last: Taken, control: Run, again: Run) -> bool:
-    """Whether two controls give the very same values, as far as this one."""
-    taken = [t for t in control.all(Taken) if t.moment[0].strand == last.moment[0].strand]
-    return set(taken[: taken.index(last) + 1]) <= set(again.all(Taken))
-
-
-def _trace(runner: Runner, trial: Run, control: Run, effect: Effect) -> tuple[Finding | None, bool]:
-    """Poison one origin at a time. Also tells whether a kernel outside PyTorch had a part."""
-    origins = list(dict.fromkeys(met.origin for met in reversed(trial.all(PoisonMet))))
+    all_meetings = filled(Filling.POISON).all(PoisonMet)
+    likeliest_first = sorted(reversed(all_meetings), key=lambda met: met.use > Use.LEFT)
+    origins = list(dict.fromkeys(met.origin for met in likeliest_first))
     for only in (*origins[:ORIGINS_TRIED], None):
-        purpose = "poison one allocation alone" if only else "poison all fresh memory again"
-        again = runner.run(purpose, [FillFreshMemory(poison=True, only=only)])
-        repeated = _effect(again, control)
+        repeated = effects.of(_run(runner, trial, only, control), usual)
         if repeated is None or repeated.signature != effect.signature:
             continue
 
-        meetings = again.all(PoisonMet)
-        by_kernel = not meetings or any(met.use != Use.READ for met in meetings)
-        return _finding(meetings, effect, sure=only is not None), by_kernel
-    return None, False
+        meetings = [met for met in all_meetings if only in (None, met.origin)]
+        shown = f"With {trial.value} there {effect.words}, and with {control.value} it does not."
+        finding = _finding(meetings, effect, shown, sure=only is not None)
+        # A kernel that overruns one tensor may come upon the poison in its neighbour.
+        by_kernel = not meetings or any(met.use in (Use.KEPT, Use.LEFT) for met in meetings)
+        return Found(finding, unless_explained=by_kernel and not effect.is_failure)
+    return Unchecked(f"a run with {trial.value} in fresh memory went wrong once, and not again")
 
 
-def _finding(meetings: list[PoisonMet], effect: Effect, sure: bool) -> Finding:
-    shown = f"With poison there {effect.words}, and with zeros it does not."
+def _finding(meetings: list[PoisonMet], effect: Effect, shown: str, sure: bool) -> Finding:
     related = [("shows at", effect.site)] if effect.site else []
     if not meetings:
-        what = f"The script depends on what fresh memory holds. {shown} No tensor was seen with it."
-        remedy = "Look for a `torch.empty` that should be `torch.zeros`."
-        chapter = chapters.YOUR_OWN_BUG
-        return Finding(DETECTOR.name, None, None, what, remedy, chapter, False, related=(*related,))
+        return Finding(
+            kind=DETECTOR.name,
+            tensor=None,
+            call=None,
+            what=f"The script depends on what fresh memory holds. {shown} No tensor was seen to.",
+            remedy="Look for a `torch.empty` that should be `torch.zeros`.",
+            chapter=chapters.YOUR_OWN_BUG,
+            sure=False,
+            related=tuple(related),
+        )
 
     met = min(meetings, key=lambda met: met.use)
     origin = met.origin
-    left = [other for other in meetings if other.use == Use.LEFT and other.origin == origin]
-    if left and left[0] is not met and left[0].call.stack:
-        related.insert(0, (f"{left[0].call.name} left them unwritten at", left[0].call.stack[0]))
-    if origin.line and origin.line != met.tensor.made_at:
-        related.insert(0, ("allocated at", origin.line))
+    others = [other for other in meetings if other.origin == origin]
+    holder = next((other for other in (met, *others) if other.tensor.names), met)
+    left = next((other for other in others if other.use == Use.LEFT), None)
+    if left and left is not met and left.call.stack:
+        related.insert(0, (f"{left.call.name} left them unwritten at", left.call.stack[0]))
 
-    amount = f"{met.count:,} of the {met.total:,} elements" if met.count < met.total else "what"
+    part = f"{met.count:,} of the {met.total:,} elements that" if met.count < met.total else "what"
     return Finding(
         kind=DETECTOR.name,
-        tensor=met.tensor,
+        tensor=_as_allocated(holder.tensor, origin),
         call=met.call,
         what=(
-            f"{_allocator(origin)} allocated it, and nothing ever wrote {amount} "
-            f"{'that ' if met.count < met.total else ''}this call gets. {shown}"
+            f"{_allocator(origin)} allocated it, and nothing ever wrote {part} this call gets. "
+            f"{shown}"
         ),
-        remedy=_remedy(origin, bool(left)),
+        remedy=_remedy(origin, partly_written=left is not None),
         chapter=chapters.YOUR_OWN_BUG,
         sure=sure,
-        position=met.position,
+        position=holder.position,
         related=tuple(entry for entry in related if entry[1] not in met.call.stack[:1]),
     )
 
 
+def _as_allocated(tensor: TensorInfo, origin: Origin) -> TensorInfo:
+    """A copy counts as made where its unwritten original was."""
+    if origin.line in (None, tensor.made_at):
+        return tensor
+    return dataclasses.replace(tensor, made_at=origin.line, made_by=origin.library, module=None)
+
+
 def _allocator(origin: Origin) -> str:
     call = f"`{origin.call.removeprefix('aten::')}`"
-    return f"{call}, in the library's `{origin.library.function}`," if origin.library else call
+    return f"{call}, inside `{origin.entry}`," if origin.entry else call
 
 
 def _remedy(origin: Origin, partly_written: bool) -> str:
@@ -161,22 +157,31 @@ def _remedy(origin: Origin, partly_written: bool) -> str:
             "Make the kernel write every element: check its grid and its masks. If it is meant to "
             "skip some, allocate the tensor with zeros."
         )
+    loaded = (
+        "A loader fills in only what the checkpoint holds, and a buffer with `persistent=False` is "
+        "not in it: make the buffer persistent, or compute it again after loading."
+    )
     if origin.library:
-        return (
-            "Give it its values after the library has made it. A loader fills in only what the "
-            "checkpoint holds, and a buffer with `persistent=False` is not in it: make the buffer "
-            "persistent, or compute it again after loading."
-        )
-    return "Write it before it is read, or allocate it with `torch.zeros`."
+        return f"Give it its values after the library has made it. {loaded}"
+    if origin.line and "to_empty" in origin.line.source:
+        return f"Give it its values after `to_empty`. {loaded}"
+    return "Write all of it before it is read, or allocate it with `torch.zeros`."
 
 
-def _notes(trial: Run) -> list[str]:
-    sites = [event.site for event in trial.all(PoisonHandedOver) if event.site]
-    return [
-        f"At {place(site)}, elements that nothing had written leave PyTorch, as a list, an array "
-        "or a file. What becomes of them there was not seen."
-        for site in sites[:1]
-    ]
+def _notes(poisoned: Run) -> list[str]:
+    """For poison that had no effect, where it may yet have one."""
+    sentences = {
+        Use.READ: "a call reads elements that nothing had written, but no result changed with them",
+        Use.EXPORTED: (
+            "elements that nothing had written leave PyTorch, as a list, an array or a file. What "
+            "becomes of them there was not seen"
+        ),
+    }
+    notes = {}
+    for met in poisoned.all(PoisonMet):
+        if met.use in sentences and met.call.stack and met.use not in notes:
+            notes[met.use] = f"At {place(met.call.stack[0])}, {sentences[met.use]}."
+    return list(notes.values())
 
 
 DETECTOR = Detector(

@@ -8,6 +8,8 @@ from inbounds.diagnose.model.events import Event
 from inbounds.diagnose.model.findings import CallInfo, Site, TensorInfo
 from inbounds.diagnose.model.plan import CallId, Request
 
+HUGE = 0x5A5A5A5A  # the poison of 32-bit and 64-bit integers
+
 
 class Origin(NamedTuple):
     """Who allocates some memory. It is the same in every run."""
@@ -15,6 +17,7 @@ class Origin(NamedTuple):
     call: str
     line: Site | None  # the user's
     library: Site | None
+    entry: str | None  # the library's function that the user's line called
 
 
 @dataclass(frozen=True)
@@ -29,12 +32,19 @@ class FreshMemoryUsed(Event):
     pass
 
 
+class Filling(enum.Enum):
+    POISON = "poison"  # NaN, or a huge integer
+    ZEROS = "zeros"
+    ONES = "ones"
+
+
 @dataclass(frozen=True)
 class FillFreshMemory(Request):
     observer = f"{__package__}.observe:FillObserver"
 
-    poison: bool  # or else zeros
-    only: Origin | None = None  # poison this origin's memory, and put zeros in the rest
+    filling: Filling
+    only: Origin | None = None  # fill this origin's memory so, and the rest as below
+    rest: Filling = Filling.ZEROS
 
 
 class Use(enum.IntEnum):
@@ -43,6 +53,9 @@ class Use(enum.IntEnum):
     KEPT = 1  # a kernel was handed it, and left all of it poisoned
     READ = 2  # one of PyTorch's operators read it
     LEFT = 3  # a kernel was handed it or returned it, and some of it is poisoned
+    EXPORTED = 4  # it left PyTorch as a list, an array or a file, of which any part may be used
+    GIVEN = 5  # a kernel was about to get it as integers, and may not have returned
+    COPIED = 6  # to another device, dtype or layout
 
 
 @dataclass(frozen=True)
@@ -54,13 +67,6 @@ class PoisonMet(Event):
     count: int
     total: int
     position: tuple[int, ...]  # of the first poisoned element
-
-
-@dataclass(frozen=True)
-class PoisonHandedOver(Event):
-    """As a list or an array, of which the script may use any part, or which it may mean to fill."""
-
-    site: Site | None
 
 
 @dataclass(frozen=True)

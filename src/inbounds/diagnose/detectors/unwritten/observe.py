@@ -1,6 +1,8 @@
 """Follow memory that nothing has written, and fill it with poison or with zeros."""
 
 import contextlib
+import itertools
+import sys
 import warnings
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,10 +17,10 @@ from inbounds._compat import backend_flags
 from inbounds.diagnose.detectors.unwritten import poison
 from inbounds.diagnose.detectors.unwritten.messages import (
     FillFreshMemory,
+    Filling,
     FollowFreshMemory,
     FreshMemoryUsed,
     Origin,
-    PoisonHandedOver,
     PoisonMet,
     Taken,
     Use,
@@ -34,7 +36,7 @@ from inbounds.diagnose.probe.outlets import Outlet
 from inbounds.diagnose.probe.raw import POINTER_ROLE
 from inbounds.diagnose.probe.tensors import alias, can_copy, tensors_in, unravel_index
 
-MOST_MEETINGS = 48  # with poison, that are described
+MOST_MEETINGS = 16  # with poison, of each kind, that are described
 MOST_TAKEN = 5_000  # after so many, each line's values are reported ever more rarely
 
 
@@ -55,10 +57,11 @@ class FreshObserver(Observer[FollowFreshMemory]):
             for tensor in filter(poison.is_whole, poison.overwritten(call)):
                 self._fresh.discard(tensor.untyped_storage())
 
-        allocates = poison.allocates(call) or poison.may_allocate_inside(call)
+        first_byte = 0 if poison.may_allocate_inside(call) else poison.unwritten_from(call)
         result = proceed(call)
-        if allocates:
-            self._fresh.update(t.untyped_storage() for t in tensors_in(result) if t.numel())
+        if first_byte is not None:
+            storages = (tensor.untyped_storage() for tensor in tensors_in(result))
+            self._fresh.update(storage for storage in storages if storage.nbytes() > first_byte)
         return result
 
     def pointer_taken(self, tensor: Tensor) -> Tensor:
@@ -78,9 +81,8 @@ class FillObserver(Observer[FillFreshMemory]):
         super().__init__(request, context)
         self._origins: weakref.WeakKeyDictionary[UntypedStorage, Origin]
         self._origins = weakref.WeakKeyDictionary()  # of the storages that may hold poison
-        self._met: set[tuple[Origin, bool]] = set()  # and whether PyTorch's own operator read it
+        self._met: set[tuple[Origin, Use]] = set()
         self._exposed: list[tuple[Tensor, places.Place, list[FrameType]]] = []  # in this gap
-        self._handed_over = False
 
         self._taken = 0
         self._taken_in_gap = 0
@@ -94,19 +96,23 @@ class FillObserver(Observer[FillFreshMemory]):
         if call.is_third_party:
             return self._around_kernel(call, proceed)
 
-        allocates = poison.allocates(call)
+        first_byte, source = poison.unwritten_from(call), poison.selected_from(call)
         suspects = [tensor for tensor in poison.inputs(call) if self._origin_of(tensor)]
-        if not poison.copies(call):
-            for tensor in suspects:
-                self._inspect(tensor, Use.READ, call)
+        origin = self._origin_of(suspects[0]) if suspects else None
+        for tensor in suspects:
+            if tensor is not source:
+                self._inspect(tensor, Use.COPIED if poison.copies(call) else Use.READ, call)
         result = proceed(call)
 
         for tensor in filter(poison.is_whole, poison.overwritten(call)):
             self._origins.pop(tensor.untyped_storage(), None)
-        if allocates:
-            self._fill(result, _origin_here(call))
-        elif poison.copies(call) and suspects:
-            self._mark(result, self._origin_of(suspects[0]))
+        if first_byte is not None:
+            self._fill(result, _origin_here(call), first_byte)
+        elif poison.passes_on(call) and suspects:
+            self._mark(result, origin)
+        elif any(tensor is source for tensor in suspects) and not gpu.fault():
+            if any(self._find_poison(tensor) is not None for tensor in tensors_in(result)):
+                self._inspect(source, Use.READ, call)
         elif call.name in outlets.SCALAR_OPERATORS:
             self._report_taken(Outlet.SCALAR, [torch.tensor(result, device="cpu")])
         return result
@@ -129,13 +135,17 @@ class FillObserver(Observer[FillFreshMemory]):
 
     def _around_kernel(self, call: Call, proceed: Proceed) -> Any:
         """Nothing says which arguments it reads, so poison counts only if it outlasts the call."""
+        arguments = poison.inputs(call)
+        for tensor in arguments:
+            if not tensor.is_floating_point():  # as an index it may lead to a fault
+                self._inspect(tensor, Use.GIVEN, call)
+
         origin = _origin_here(call) if poison.may_allocate_inside(call) else None
         with _poisoning_inside(self._poisons(origin)) if origin else contextlib.nullcontext():
             result = proceed(call)
         if gpu.fault():
             return result
 
-        arguments = poison.inputs(call)
         for tensor in arguments:
             self._inspect(tensor, Use.KEPT, call)
 
@@ -146,12 +156,15 @@ class FillObserver(Observer[FillFreshMemory]):
                 self._inspect(tensor, Use.LEFT, call, role)
         return result
 
-    def _poisons(self, origin: Origin) -> bool:
-        return self.request.poison and self.request.only in (None, origin)
+    def _filling(self, origin: Origin) -> Filling:
+        return self.request.filling if self.request.only in (None, origin) else self.request.rest
 
-    def _fill(self, result: Any, origin: Origin) -> None:
+    def _poisons(self, origin: Origin) -> bool:
+        return self._filling(origin) == Filling.POISON
+
+    def _fill(self, result: Any, origin: Origin, first_byte: int) -> None:
         for tensor in filter(poison.can_fill, tensors_in(result)):
-            poison.fill(tensor, self._poisons(origin))
+            poison.fill(tensor, self._filling(origin), first_byte)
             self._mark(tensor, origin if self._poisons(origin) else None)
 
     def _mark(self, result: Any, origin: Origin | None) -> None:
@@ -183,11 +196,13 @@ class FillObserver(Observer[FillFreshMemory]):
     ) -> None:
         """Report poison in this tensor. With no `call`, its pointer was taken at `place`."""
         origin = self._origin_of(tensor)
-        if origin is None or (origin, use == Use.READ) in self._met:
+        if origin is None or (origin, use) in self._met:
             return
-        if len(self._met) == MOST_MEETINGS or (mask := self._find_poison(tensor)) is None:
+        if sum(use == seen for _, seen in self._met) == MOST_MEETINGS:
             return
-        self._met.add((origin, use == Use.READ))
+        if (mask := self._find_poison(tensor)) is None:
+            return
+        self._met.add((origin, use))
 
         names = Names(frames)
         if call:
@@ -217,10 +232,8 @@ class FillObserver(Observer[FillFreshMemory]):
         if outlet not in (Outlet.ARRAY, Outlet.SAVED):
             for tensor in marked:
                 self._inspect(tensor, Use.READ, outlets.as_call(outlet, tensor))
-        elif any(self._find_poison(tensor) is not None for tensor in marked):
-            if not self._handed_over:
-                self._handed_over = True
-                self.context.emit(PoisonHandedOver(_site_here()))
+        elif exported := [tensor for tensor in marked if self._find_poison(tensor) is not None]:
+            self._inspect(exported[0], Use.EXPORTED, outlets.as_call(outlet, exported[0]))
             self._taken_in_gap += 1
             return
         self._report_taken(outlet, tensors)
@@ -250,7 +263,14 @@ def _site_here() -> Site | None:
 def _origin_here(call: Call) -> Origin:
     place = places.here()
     line = places.site_of(place.lines[0]) if place.lines else None
-    return Origin(call.name, line, places.site_of(place.library) if place.library else None)
+    if place.library is None:
+        return Origin(call.name, line, None, None)
+
+    frames = places.frames(sys._getframe())
+    called = itertools.takewhile(lambda f: not places.is_users(f.f_code.co_filename), frames)
+    names = [frame.f_code.co_name for frame in called if not places.is_machinery(frame)]
+    public = [name for name in names if name[0] not in "_<" and "wrap" not in name]
+    return Origin(call.name, line, places.site_of(place.library), public[-1] if public else None)
 
 
 @contextlib.contextmanager

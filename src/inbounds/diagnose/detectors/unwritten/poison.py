@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from inbounds._compat import operator_schemas
+from inbounds.diagnose.detectors.unwritten.messages import HUGE, Filling
 from inbounds.diagnose.model.findings import EXTENSION, OPERATOR
 from inbounds.diagnose.probe import gpu
 from inbounds.diagnose.probe.calls import Call
 from inbounds.diagnose.probe.storages import storage_as
 from inbounds.diagnose.probe.tensors import LARGEST_COPY, alias, tensors_in
 
-HUGE = 0x5A5A5A5A
 NEARBY = 1 << 20  # a counter that starts from poison is still taken for it
 POISONS: dict[torch.dtype, float] = {
     **dict.fromkeys((torch.float16, torch.bfloat16, torch.float32, torch.float64), torch.nan),
@@ -36,15 +36,21 @@ _OVERWRITE = _aten(
     "copy_ fill_ zero_ normal_ uniform_ random_ bernoulli_ exponential_ cauchy_ geometric_ "
     "log_normal_ _foreach_copy_ _foreach_zero_"
 )
-_WRITE_PART = _aten("index_copy_ index_fill_ masked_fill_ masked_scatter_")
-_COPY = _aten("_to_copy clone cat stack _pin_memory copy_")
+# These write to a part of it, unless they are told to accumulate.
+_WRITE_PART = _aten(
+    "index_copy_ index_fill_ masked_fill_ masked_scatter_ index_put_ _index_put_impl_ put_ scatter_"
+)
+_COPY = _aten("_to_copy clone _pin_memory copy_")
+_JOIN = _aten("cat stack")
+# These read only the elements of their first argument that the others pick.
+_SELECT = _aten("index index_select gather take embedding masked_select")
 
 
-def allocates(call: Call) -> bool:
-    """Whether its result is all unwritten. Ask before the call is made."""
+def unwritten_from(call: Call) -> int | None:
+    """From which byte on its result's storage is unwritten. Ask before the call is made."""
     if call.name in _RESIZE:
-        return any(tensor.untyped_storage().nbytes() == 0 for tensor in tensors_in(call.args[0]))
-    return call.name in _ALLOCATE
+        return next((t.untyped_storage().nbytes() for t in tensors_in(call.args[0])), None)
+    return 0 if call.name in _ALLOCATE else None
 
 
 def may_allocate_inside(call: Call) -> bool:
@@ -54,6 +60,15 @@ def may_allocate_inside(call: Call) -> bool:
 
 def copies(call: Call) -> bool:
     return call.name in _COPY
+
+
+def passes_on(call: Call) -> bool:
+    """Whether its result holds its arguments' elements as they are, poison included."""
+    return call.name in _COPY or call.name in _JOIN
+
+
+def selected_from(call: Call) -> Any:
+    return call.args[0] if call.name in _SELECT else None
 
 
 def overwritten(call: Call) -> Iterator[Tensor]:
@@ -68,7 +83,9 @@ def inputs(call: Call) -> list[Tensor]:
     """The arguments whose values it may use."""
     if not call.uses_values:
         return []
-    skipped = 1 if call.name in _OVERWRITE or call.name in _WRITE_PART else 0
+    accumulates = "reduce" in call.kwargs or any(value is True for value in call.args[3:4])
+    writes_part = call.name in _WRITE_PART and not accumulates
+    skipped = 1 if call.name in _OVERWRITE or writes_part else 0
     outputs = () if call.is_third_party else _outputs(call.operator)
     named = [value for name, value in call.kwargs.items() if name not in outputs]
     return list(tensors_in([call.args[skipped:], named]))
@@ -86,9 +103,10 @@ def can_fill(tensor: Tensor) -> bool:
     return tensor.dtype in POISONS and size > 0 and (gpu.holds(tensor) or size <= LARGEST_COPY)
 
 
-def fill(tensor: Tensor, poison: bool) -> None:
-    value = POISONS[tensor.dtype] if poison else 0
-    storage_as(tensor.untyped_storage(), tensor.dtype).fill_(value)
+def fill(tensor: Tensor, filling: Filling, first_byte: int) -> None:
+    value = POISONS[tensor.dtype] if filling == Filling.POISON else int(filling == Filling.ONES)
+    elements = storage_as(tensor.untyped_storage(), tensor.dtype)
+    elements[-(-first_byte // tensor.element_size()) :].fill_(value)
 
 
 def poisoned(tensor: Tensor) -> Tensor:

@@ -1,0 +1,215 @@
+"""Notice whole numbers that their dtype cannot hold, and follow them to where they are an index.
+
+An int32 product wraps around, and bfloat16 has no 257. Where that happens, the call is made again
+in 64 bits. Its result is the tensor's *shadow*, which later arithmetic carries along. It is the
+control: a finding is an index that differs from its shadow, while the shadow is in range.
+"""
+
+import dataclasses
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, UntypedStorage
+
+from inbounds.diagnose.detectors.bad_index.messages import (
+    FollowLostDigits,
+    IndexChanged,
+    IntegersWrapped,
+)
+from inbounds.diagnose.probe import gpu, places
+from inbounds.diagnose.probe.calls import Call
+from inbounds.diagnose.probe.context import Context
+from inbounds.diagnose.probe.names import Names
+from inbounds.diagnose.probe.observer import Observer, Proceed
+from inbounds.diagnose.probe.tensors import alias, is_plain, tensors_in, unravel_index
+
+LARGEST = 1 << 24  # elements of a tensor that gets a shadow
+LONGEST_CHAIN = 16  # of calls that carry one along
+
+
+def _aten(names: str) -> frozenset[str]:
+    return frozenset(f"aten::{name}" for name in names.split())
+
+
+_ARITHMETIC = _aten("add sub mul add_ sub_ mul_")
+_CONVERSIONS = _aten("_to_copy copy_ cat stack arange")
+# A hash wraps on purpose, and then takes a remainder or some bits. So those carry no shadow.
+_CARRY = (
+    _ARITHMETIC
+    | _CONVERSIONS
+    | _aten("clone repeat index index_select round floor floor_divide clamp _unsafe_view")
+)
+_INDEX_A_DIMENSION = _aten(
+    "index_select gather scatter scatter_ scatter_add scatter_add_ scatter_reduce scatter_reduce_ "
+    "index_add index_add_ index_copy index_copy_ index_fill index_fill_"
+)
+_INDEX_BY_LIST = _aten("index index_put index_put_ _index_put_impl_")
+_INTEGERS = (torch.int32, torch.int64)
+_NARROW_FLOATS = (torch.float16, torch.bfloat16, torch.float32)
+
+
+class _Shadow(NamedTuple):
+    values: Tensor  # one for each element of the storage
+    dtype: torch.dtype  # of the tensor that it follows
+    lost_in: torch.dtype
+    lost_at: places.Place
+    calls: int = 0
+
+
+class ShadowObserver(Observer[FollowLostDigits]):
+    def __init__(self, request: FollowLostDigits, context: Context) -> None:
+        super().__init__(request, context)
+        self._shadows: weakref.WeakKeyDictionary[UntypedStorage, _Shadow]
+        self._shadows = weakref.WeakKeyDictionary()
+        self._told_of_wrap = False
+        self._found = False
+
+    def around_call(self, call: Call, proceed: Proceed) -> Any:
+        if self._found or not (self._shadows or call.name in _CARRY) or gpu.capturing():
+            return proceed(call)
+
+        tensors = list(tensors_in(call.args))
+        inherited = next(filter(None, map(self._shadow_of, tensors)), None)
+        if inherited:
+            for index, size in _indices(call):
+                self._compare(call, index, size)
+
+        wanted = call.name in _CARRY and (inherited or _may_lose_digits(call, tensors))
+        # Before the call, which may work in place.
+        wide = {id(t): self._wide(t) for t in tensors} if wanted and _is_cheap(tensors) else None
+        result = proceed(call)
+
+        if inherited and (call.is_third_party or call.name.endswith("_")):
+            for tensor in tensors if call.is_third_party else tensors_in(call.args[:1]):
+                self._shadows.pop(tensor.untyped_storage(), None)
+        if wide is not None and is_plain(result) and _is_own_storage(result) and not gpu.fault():
+            self._cast_shadow(call, result, wide, inherited)
+        return result
+
+    def _shadow_of(self, tensor: Tensor) -> _Shadow | None:
+        shadow = self._shadows.get(tensor.untyped_storage()) if self._shadows else None
+        size = tensor.untyped_storage().nbytes() // tensor.element_size()
+        fits = shadow and shadow.dtype == tensor.dtype and shadow.values.numel() == size
+        return shadow if fits else None
+
+    def _wide(self, tensor: Tensor) -> Tensor:
+        """A copy in 64 bits, with the digits that were lost."""
+        if shadow := self._shadow_of(tensor):
+            layout = tensor.shape, tensor.stride(), tensor.storage_offset()
+            return shadow.values.as_strided(*layout).clone()
+        return alias(tensor).to(_widened(tensor.dtype), copy=True)
+
+    def _cast_shadow(
+        self, call: Call, result: Tensor, wide: dict[int, Tensor], inherited: _Shadow | None
+    ) -> None:
+        if result.dtype not in (*_INTEGERS, *_NARROW_FLOATS, torch.float64):
+            return
+        if inherited and inherited.calls == LONGEST_CHAIN:
+            return
+
+        dtype = _widened(result.dtype)
+        options = {"dtype": dtype} if call.name in ("aten::_to_copy", "aten::arange") else {}
+        exact = dataclasses.replace(call, kwargs={**call.kwargs, **options}).invoke(wide).to(dtype)
+        lost = exact != alias(result)
+        if not (inherited or result.dtype in _INTEGERS):  # a fraction may be rounded
+            lost &= exact.frac() == 0
+        if not lost.any():
+            return
+
+        values = exact.new_empty(exact.numel())
+        values.as_strided(result.shape, result.stride()).copy_(exact)
+        if inherited:
+            shadow = inherited._replace(
+                values=values, dtype=result.dtype, calls=inherited.calls + 1
+            )
+        else:
+            shadow = _Shadow(values, result.dtype, result.dtype, places.here())
+        self._shadows[result.untyped_storage()] = shadow
+
+        if shadow.lost_in == torch.int32 and shadow.lost_at.lines and not self._told_of_wrap:
+            self._told_of_wrap = True
+            self.context.emit(IntegersWrapped(places.site_of(shadow.lost_at.lines[0])))
+
+    def _compare(self, call: Call, index: Tensor, size: int) -> None:
+        shadow = self._shadow_of(index)
+        if shadow is None or index.numel() == 0 or self._found:
+            return
+        exact = self._wide(index)
+        changed = exact != alias(index)
+        if not (changed.any() and exact.min() >= 0 and exact.max() < size):
+            return
+
+        # An element that is out of range is the one that a failure would be about.
+        outside = changed & ((alias(index) < 0) | (alias(index) >= size))
+        shown = outside if outside.any() else changed
+        position = unravel_index(int(shown.flatten().byte().argmax()), index.shape)
+        names = Names()
+        role = next(role for role, tensor in call.tensors() if tensor is index)
+        self._found = True
+        event = IndexChanged(
+            tensor=names.describe(index, role),
+            call=names.describe_call(call),
+            position=names.position(index, position),
+            value=int(alias(index)[position]),
+            exact=int(exact[position]),
+            count=int(changed.count_nonzero()),
+            total=index.numel(),
+            lost_in=str(shadow.lost_in).removeprefix("torch."),
+            lost_at=next(map(places.site_of, shadow.lost_at.lines), None),
+        )
+        self.context.emit(event)
+
+
+def _may_lose_digits(call: Call, tensors: list[Tensor]) -> bool:
+    dtypes = [tensor.dtype for tensor in tensors]
+    if call.name in _ARITHMETIC:
+        return torch.int32 in dtypes and all(dtype in _INTEGERS for dtype in dtypes)
+    if call.name == "aten::arange":
+        made = call.kwargs.get("dtype")
+        are_whole = all(isinstance(number, int) for number in call.args)
+        return made in _NARROW_FLOATS and are_whole and max(call.args) > 2 / torch.finfo(made).eps
+    if call.name not in _CONVERSIONS or not tensors:
+        return False
+
+    if call.name in ("aten::cat", "aten::stack"):
+        targets, sources = dtypes, dtypes
+    else:
+        targets, sources = [call.kwargs.get("dtype") or dtypes[0]], dtypes[-1:]
+    if call.name != "aten::cat" and (targets, sources) == ([torch.int32], [torch.int64]):
+        return True
+    return any(d in _NARROW_FLOATS for d in targets) and any(d in _INTEGERS for d in sources)
+
+
+def _indices(call: Call) -> Iterator[tuple[Tensor, int]]:
+    """Each index of one of PyTorch's operators, and how many entries it picks from."""
+    if not call.args or not isinstance(table := call.args[0], Tensor) or table.dim() == 0:
+        return
+    found: list[tuple[Any, int]] = []
+    if call.name in _INDEX_A_DIMENSION and -table.dim() <= call.args[1] < table.dim():
+        found = [(call.args[2], table.shape[call.args[1]])]
+    elif call.name in _INDEX_BY_LIST:
+        found = list(zip(call.args[1], table.shape, strict=False))
+    elif call.name in ("aten::embedding", "aten::take"):
+        found = [(call.args[1], table.numel() if call.name == "aten::take" else len(table))]
+    elif call.name == "aten::nll_loss_forward":
+        found = [(call.args[1], table.shape[-1])]
+    yield from ((index, size) for index, size in found if is_plain(index))
+
+
+def _widened(dtype: torch.dtype) -> torch.dtype:
+    if dtype in _NARROW_FLOATS:
+        return torch.float64
+    return torch.int64 if dtype == torch.int32 else dtype
+
+
+def _is_cheap(tensors: list[Tensor]) -> bool:
+    """What takes part in training is no index."""
+    sizes = sum(tensor.numel() for tensor in tensors)
+    return sizes <= LARGEST and not any(tensor.requires_grad for tensor in tensors)
+
+
+def _is_own_storage(tensor: Tensor) -> bool:
+    is_whole = tensor.nbytes == tensor.untyped_storage().nbytes() and 0 not in tensor.stride()
+    return is_whole and 0 < tensor.numel() <= LARGEST

@@ -23,6 +23,7 @@ from inbounds.diagnose.probe.calls import Call
 from inbounds.diagnose.probe.context import Context
 from inbounds.diagnose.probe.names import Names
 from inbounds.diagnose.probe.observer import Observer, Proceed
+from inbounds.diagnose.probe.storages import storage_as
 from inbounds.diagnose.probe.tensors import alias, is_plain, tensors_in, unravel_index
 
 LARGEST = 1 << 24  # elements of a tensor that gets a shadow
@@ -35,12 +36,10 @@ def _aten(names: str) -> frozenset[str]:
 
 _ARITHMETIC = _aten("add sub mul add_ sub_ mul_")
 _CONVERSIONS = _aten("_to_copy copy_ cat stack arange")
+_PICK = _aten("index index_select")
+_OTHERS = _aten("clone repeat round floor floor_divide clamp")
 # A hash wraps on purpose, and then takes a remainder or some bits. So those carry no shadow.
-_CARRY = (
-    _ARITHMETIC
-    | _CONVERSIONS
-    | _aten("clone repeat index index_select round floor floor_divide clamp _unsafe_view")
-)
+_CARRY = _ARITHMETIC | _CONVERSIONS | _PICK | _OTHERS
 _INDEX_A_DIMENSION = _aten(
     "index_select gather scatter scatter_ scatter_add scatter_add_ scatter_reduce scatter_reduce_ "
     "index_add index_add_ index_copy index_copy_ index_fill index_fill_"
@@ -71,27 +70,30 @@ class ShadowObserver(Observer[FollowLostDigits]):
             return proceed(call)
 
         tensors = list(tensors_in(call.args))
-        inherited = next(filter(None, map(self._shadow_of, tensors)), None)
-        if inherited:
-            for index, size in _indices(call):
-                self._compare(call, index, size)
+        for index, size in _indices(call) if self._shadows else ():
+            self._compare(call, index, size)
 
-        wanted = call.name in _CARRY and (inherited or _may_lose_digits(call, tensors))
-        # Before the call, which may work in place.
-        wide = {id(t): self._wide(t) for t in tensors} if wanted and _is_cheap(tensors) else None
+        carried = tensors[:1] if call.name in _PICK else tensors
+        inherited = next(filter(None, map(self._shadow_of, carried)), None)
+        wide = None  # taken before the call, which may work in place
+        is_wanted = call.name in _CARRY and (inherited or _may_lose_digits(call, tensors))
+        if is_wanted and _is_cheap(carried) and "out" not in call.kwargs:
+            wide = {id(tensor): self._wide(tensor) for tensor in carried}
         result = proceed(call)
 
-        if inherited and (call.is_third_party or call.name.endswith("_")):
-            for tensor in tensors if call.is_third_party else tensors_in(call.args[:1]):
-                self._shadows.pop(tensor.untyped_storage(), None)
-        if wide is not None and is_plain(result) and _is_own_storage(result) and not gpu.fault():
+        if wide is not None and _can_have_shadow(result) and not gpu.fault():
             self._cast_shadow(call, result, wide, inherited)
+        elif self._shadows:
+            for tensor in _written(call):
+                self._shadows.pop(tensor.untyped_storage(), None)
         return result
 
     def _shadow_of(self, tensor: Tensor) -> _Shadow | None:
         shadow = self._shadows.get(tensor.untyped_storage()) if self._shadows else None
+        if shadow is None:
+            return None
         size = tensor.untyped_storage().nbytes() // tensor.element_size()
-        fits = shadow and shadow.dtype == tensor.dtype and shadow.values.numel() == size
+        fits = shadow.dtype == tensor.dtype and shadow.values.numel() == size
         return shadow if fits else None
 
     def _wide(self, tensor: Tensor) -> Tensor:
@@ -104,8 +106,8 @@ class ShadowObserver(Observer[FollowLostDigits]):
     def _cast_shadow(
         self, call: Call, result: Tensor, wide: dict[int, Tensor], inherited: _Shadow | None
     ) -> None:
-        if result.dtype not in (*_INTEGERS, *_NARROW_FLOATS, torch.float64):
-            return
+        storage, earlier = result.untyped_storage(), self._shadow_of(result)
+        self._shadows.pop(storage, None)
         if inherited and inherited.calls == LONGEST_CHAIN:
             return
 
@@ -113,20 +115,22 @@ class ShadowObserver(Observer[FollowLostDigits]):
         options = {"dtype": dtype} if call.name in ("aten::_to_copy", "aten::arange") else {}
         exact = dataclasses.replace(call, kwargs={**call.kwargs, **options}).invoke(wide).to(dtype)
         lost = exact != alias(result)
-        if not (inherited or result.dtype in _INTEGERS):  # a fraction may be rounded
+        if not inherited and exact.is_floating_point():  # a fraction may be rounded
             lost &= exact.frac() == 0
-        if not lost.any():
+        if not (earlier or lost.any()):
             return
 
-        values = exact.new_empty(exact.numel())
-        values.as_strided(result.shape, result.stride()).copy_(exact)
+        values = (
+            earlier.values if earlier else storage_as(storage, result.dtype).to(dtype, copy=True)
+        )
+        values.as_strided(result.shape, result.stride(), result.storage_offset()).copy_(exact)
         if inherited:
             shadow = inherited._replace(
                 values=values, dtype=result.dtype, calls=inherited.calls + 1
             )
         else:
             shadow = _Shadow(values, result.dtype, result.dtype, places.here())
-        self._shadows[result.untyped_storage()] = shadow
+        self._shadows[storage] = shadow
 
         if shadow.lost_in == torch.int32 and shadow.lost_at.lines and not self._told_of_wrap:
             self._told_of_wrap = True
@@ -177,7 +181,7 @@ def _may_lose_digits(call: Call, tensors: list[Tensor]) -> bool:
         targets, sources = dtypes, dtypes
     else:
         targets, sources = [call.kwargs.get("dtype") or dtypes[0]], dtypes[-1:]
-    if call.name != "aten::cat" and (targets, sources) == ([torch.int32], [torch.int64]):
+    if (targets, sources) == ([torch.int32], [torch.int64]):
         return True
     return any(d in _NARROW_FLOATS for d in targets) and any(d in _INTEGERS for d in sources)
 
@@ -190,7 +194,8 @@ def _indices(call: Call) -> Iterator[tuple[Tensor, int]]:
     if call.name in _INDEX_A_DIMENSION and -table.dim() <= call.args[1] < table.dim():
         found = [(call.args[2], table.shape[call.args[1]])]
     elif call.name in _INDEX_BY_LIST:
-        found = list(zip(call.args[1], table.shape, strict=False))
+        has_mask = any(index.dtype == torch.bool for index in tensors_in(call.args[1]))
+        found = [] if has_mask else list(zip(call.args[1], table.shape, strict=False))
     elif call.name in ("aten::embedding", "aten::take"):
         found = [(call.args[1], table.numel() if call.name == "aten::take" else len(table))]
     elif call.name == "aten::nll_loss_forward":
@@ -210,6 +215,15 @@ def _is_cheap(tensors: list[Tensor]) -> bool:
     return sizes <= LARGEST and not any(tensor.requires_grad for tensor in tensors)
 
 
-def _is_own_storage(tensor: Tensor) -> bool:
-    is_whole = tensor.nbytes == tensor.untyped_storage().nbytes() and 0 not in tensor.stride()
-    return is_whole and 0 < tensor.numel() <= LARGEST
+def _can_have_shadow(result: Any) -> bool:
+    if not is_plain(result) or result.dtype not in (*_INTEGERS, *_NARROW_FLOATS, torch.float64):
+        return False
+    size = result.untyped_storage().nbytes() // result.element_size()
+    return result.numel() > 0 and size <= LARGEST and 0 not in result.stride()
+
+
+def _written(call: Call) -> Iterator[Tensor]:
+    """The arguments that it may have changed."""
+    changes_first = call.name.endswith("_")
+    given = call.args if call.is_third_party else call.args[:changes_first]
+    return tensors_in([given, tuple(call.kwargs.values())])

@@ -28,11 +28,19 @@ from inbounds.diagnose.model.findings import TRITON_KERNEL, CallInfo, Finding
 from inbounds.diagnose.model.plan import Side
 from inbounds.diagnose.render import chapters
 
+UNSIGNED = (
+    "A tensor is larger than 2 GiB. No offset into it wrapped around to before its start. One that "
+    "wraps to another place inside it, as an unsigned one does, would not be seen."
+)
+
 
 def explain(evidence: Evidence) -> Verdict:
     runner, first_run = evidence.runner, evidence.first_run
     if not first_run.last(LargeTensorSeen):
         return Inconclusive() if evidence.faults else Clear(first_run)
+
+    if first_run.failure and first_run.failure.is_device_assert:  # which is about an index
+        return Inconclusive()
 
     # Without guard pages, a wrapped offset may land in another tensor and go unnoticed.
     run = runner.run("guard pages where 32-bit offsets wrap", [], guard="after")
@@ -47,6 +55,7 @@ def explain(evidence: Evidence) -> Verdict:
         return Inconclusive()
     if run.error and run.error != first_run.error:
         return Unchecked(f"under guard pages the script failed: {run.error}")
+    evidence.notes.append(UNSIGNED)
     return Clear(run)
 
 

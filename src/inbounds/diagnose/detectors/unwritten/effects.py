@@ -42,7 +42,7 @@ def of(trial: Run, control: Run) -> Effect | None:
             return Effect(f"{taken.what} changes", taken.site, taken.moment, finite=expected)
 
     if prints_poison(trial) and not prints_poison(control):
-        return Effect("the script prints the poison", None, "printed")
+        return Effect("it shows in what the script prints", None, "printed")
     return None
 
 

@@ -92,12 +92,20 @@ def _confirm(
             continue
 
         meetings = [met for met in all_meetings if only in (None, met.origin)]
-        shown = f"With {trial.value} there {effect.words}, and with {control.value} it does not."
+        filling = _in_words(trial, meetings)
+        shown = f"With {filling} there {effect.words}, and with {control.value} it does not."
         finding = _finding(meetings, effect, shown, sure=only is not None)
         # A kernel that overruns one tensor may come upon the poison in its neighbour.
         by_kernel = not meetings or any(met.use in (Use.KEPT, Use.LEFT) for met in meetings)
         return Found(finding, unless_explained=by_kernel and not effect.is_failure)
     return Unchecked(f"a run with {trial.value} in fresh memory went wrong once, and not again")
+
+
+def _in_words(filling: Filling, meetings: list[PoisonMet]) -> str:
+    if filling != Filling.POISON or not meetings:
+        return filling.value
+    dtype = meetings[0].tensor.dtype
+    return "NaN" if "float" in dtype or "complex" in dtype else "large values"
 
 
 def _finding(meetings: list[PoisonMet], effect: Effect, shown: str, sure: bool) -> Finding:

@@ -33,7 +33,7 @@ class FreshMemoryUsed(Event):
 
 
 class Filling(enum.Enum):
-    POISON = "poison"  # NaN, or a huge integer
+    POISON = "poison"  # NaN, or else a huge integer
     ZEROS = "zeros"
     ONES = "ones"
 

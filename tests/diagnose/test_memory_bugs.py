@@ -104,7 +104,7 @@ torch.ones(1000)[angles.argsort()]
 class TestUnwritten:
     def test_a_comparison_that_hides_nan_is_found_with_ones(self, report_on):
         source = "scores = torch.empty(8)\nprint((scores > 0.5).sum().item())"
-        assert_names(report_on(source, "unwritten"), "unwritten memory", "`scores`", "With ones")
+        assert_names(report_on(source, "unwritten"), "unwritten memory", "`scores`", "with ones")
 
     def test_of_two_allocations_the_one_that_matters_is_named(self, report_on):
         source = """

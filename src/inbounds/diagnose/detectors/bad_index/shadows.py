@@ -85,8 +85,16 @@ class ShadowObserver(Observer[FollowLostDigits]):
             self._cast_shadow(call, result, wide, inherited)
         elif self._shadows:
             for tensor in _written(call):
-                self._shadows.pop(tensor.untyped_storage(), None)
+                self._forget(tensor)
         return result
+
+    def _forget(self, tensor: Tensor) -> None:
+        """Its values are taken as they are. The rest of its storage keeps its shadow."""
+        shadow = self._shadow_of(tensor)
+        if shadow and 0 not in tensor.stride() and not gpu.fault():
+            _view_like(shadow.values, tensor).copy_(alias(tensor))
+        else:
+            self._shadows.pop(tensor.untyped_storage(), None)
 
     def _shadow_of(self, tensor: Tensor) -> _Shadow | None:
         shadow = self._shadows.get(tensor.untyped_storage()) if self._shadows else None
@@ -99,8 +107,7 @@ class ShadowObserver(Observer[FollowLostDigits]):
     def _wide(self, tensor: Tensor) -> Tensor:
         """A copy in 64 bits, with the digits that were lost."""
         if shadow := self._shadow_of(tensor):
-            layout = tensor.shape, tensor.stride(), tensor.storage_offset()
-            return shadow.values.as_strided(*layout).clone()
+            return _view_like(shadow.values, tensor).clone()
         return alias(tensor).to(_widened(tensor.dtype), copy=True)
 
     def _cast_shadow(
@@ -123,7 +130,7 @@ class ShadowObserver(Observer[FollowLostDigits]):
         values = (
             earlier.values if earlier else storage_as(storage, result.dtype).to(dtype, copy=True)
         )
-        values.as_strided(result.shape, result.stride(), result.storage_offset()).copy_(exact)
+        _view_like(values, result).copy_(exact)
         if inherited:
             shadow = inherited._replace(
                 values=values, dtype=result.dtype, calls=inherited.calls + 1
@@ -201,6 +208,11 @@ def _indices(call: Call) -> Iterator[tuple[Tensor, int]]:
     elif call.name == "aten::nll_loss_forward":
         found = [(call.args[1], table.shape[-1])]
     yield from ((index, size) for index, size in found if is_plain(index))
+
+
+def _view_like(values: Tensor, tensor: Tensor) -> Tensor:
+    """An alias, since a shadow that was made in inference mode may be written outside it."""
+    return alias(values).as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
 def _widened(dtype: torch.dtype) -> torch.dtype:

@@ -18,6 +18,7 @@ class Origin(NamedTuple):
     line: Site | None  # the user's
     library: Site | None
     entry: str | None  # the library's function that the user's line called
+    dtype: str = ""
 
 
 @dataclass(frozen=True)

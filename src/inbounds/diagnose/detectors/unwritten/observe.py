@@ -164,6 +164,7 @@ class FillObserver(Observer[FillFreshMemory]):
 
     def _fill(self, result: Any, origin: Origin, first_byte: int) -> None:
         for tensor in filter(poison.can_fill, tensors_in(result)):
+            origin = origin._replace(dtype=str(tensor.dtype))
             poison.fill(tensor, self._filling(origin), first_byte)
             self._mark(tensor, origin if self._poisons(origin) else None)
 

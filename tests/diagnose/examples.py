@@ -68,10 +68,16 @@ for _ in range(4):
         fix="2",
         tensor="`rows`",
     ),
+    "NaN or infinity": Example(
+        source="x = torch.full((2,), {}, requires_grad=True)\ny = x.log()\ny.sum().backward()",
+        bug="0.0",
+        fix="1.0",
+        tensor="`y`",
+    ),
     "drift": Example(
         source="{}(torch.ones(4))",
         bug="device.wobble",
         fix="torch.clone",
-        tensor="result 1",
+        tensor="result 1 of device.wobble",
     ),
 }

@@ -16,6 +16,8 @@ from inbounds._base import processes
 from inbounds._base.workspace.janitor import VARIABLE
 
 READ_LATE = ("CUDA_LAUNCH_BLOCKING", "TORCHDYNAMO_DISABLE", VARIABLE)
+# For scripts that compile nothing, but have an optimizer or a custom operator, which import Dynamo.
+WITH_DYNAMO = {"PRELOAD_DYNAMO": "1"}
 
 # Text and not a file, because a frame in a file under `tests` would count as the user's code.
 SERVER = """
@@ -25,6 +27,8 @@ from multiprocessing.reduction import recv_handle
 import inbounds.diagnose.probe.boot, inbounds.diagnose.probe.main
 from inbounds._base import child
 from inbounds._base.workspace import inside
+if "PRELOAD_DYNAMO" in os.environ:
+    import torch._dynamo
 
 connection = Connection(int(sys.argv[1]))
 while request := connection.recv():

@@ -17,6 +17,10 @@ COLLECTIVE_NAMESPACES = (
 )
 # What `Tensor.to` comes down to. Under another name, a moved tensor counts as made by the move.
 TO_COPY = "aten::_to_copy"
+# What `Tensor.item` comes down to, and the two calls of a gradient scaler.
+ITEM = "aten::_local_scalar_dense"
+UNSCALE = "aten::_amp_foreach_non_finite_check_and_unscale_"
+UPDATE_SCALE = "aten::_amp_update_scale_"
 
 _HAS_SCHEMA = private("torch:ops.aten.add.Tensor._schema.arguments") is not None
 
@@ -25,6 +29,7 @@ class Parameter(NamedTuple):
     name: str
     takes_tensors: bool
     is_output: bool = False  # as `out=` is
+    is_written: bool = False
 
 
 def parameters(operator: Any) -> list[Parameter]:
@@ -32,6 +37,11 @@ def parameters(operator: Any) -> list[Parameter]:
     if not _HAS_SCHEMA:
         return []
     return [
-        Parameter(argument.name, "Tensor" in str(argument.type), argument.is_out)
+        Parameter(
+            argument.name,
+            takes_tensors="Tensor" in str(argument.type),
+            is_output=argument.is_out,
+            is_written=argument.alias_info is not None and argument.alias_info.is_write,
+        )
         for argument in operator._schema.arguments
     ]

@@ -12,6 +12,7 @@ from inbounds.diagnose.detectors.table import DETECTORS
 from inbounds.diagnose.driver.runs import Limits, Runner
 from inbounds.diagnose.driver.search import search
 from inbounds.diagnose.report import Report
+from inbounds.diagnose.repro.write import checked_folder, hand_on
 
 SECONDS = 20.0
 TIMEOUT = 600.0
@@ -37,6 +38,7 @@ def diagnose(
     follow: float | None = None,
     strict: bool = False,
     writable: Collection[str | os.PathLike[str]] = (),
+    repro: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Name the offending tensor in a script, by running it several times in fresh processes.
 
@@ -58,6 +60,7 @@ def diagnose(
             By default ``timeout``. With 0 it is not followed.
         strict: make ``exit_code`` 3 if anything was unchecked or cut short.
         writable: files and folders that the script may really change.
+        repro: a folder for a short script and its tensors, which fail as the finding's call does.
 
     Raises:
         FileNotFoundError: if there is no such script.
@@ -70,9 +73,12 @@ def diagnose(
     skip = [skip] if isinstance(skip, str) else skip
     for name in skip:
         errors.one_of("skip", name, SKIPPABLE)
+    folder = None if repro is None else checked_folder(repro)
 
     with opened([writable] if isinstance(writable, str | os.PathLike) else writable) as workspace:
         runner = Runner(target, limits, env or {}, progress or (lambda _: None), workspace)
         runner.progress(f"{NOTICE} {workspace.notice()}")
         report = search(runner, DETECTORS, skipped=[SKIPPABLE[name] for name in skip])
-        return dataclasses.replace(report, strict=strict)
+        handed_on = hand_on(runner, report, folder) if folder else None
+        runs = tuple(runner.history)
+        return dataclasses.replace(report, runs=runs, strict=strict, repro=handed_on)

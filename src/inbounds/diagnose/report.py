@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 
 from inbounds.diagnose.model import loading
+from inbounds.diagnose.model.bounds import bounded
 from inbounds.diagnose.model.circumstances import Coverage, Environment, Repro
 from inbounds.diagnose.model.findings import (
     CLEAR,
@@ -16,7 +17,7 @@ from inbounds.diagnose.model.findings import (
     Site,
     TensorInfo,
 )
-from inbounds.diagnose.render import text
+from inbounds.diagnose.render import page, text
 
 # Released programs and pickles find a report's parts in this module.
 __all__ = ["FORMAT", "CallInfo", "Check", "Finding", "Report", "Site", "TensorInfo"]
@@ -26,7 +27,7 @@ FORMAT = 1
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """The result of :func:`diagnose`. It prints as the command's report.
+    """The result of :func:`diagnose`. It prints as the command's report, also in a notebook.
 
     Attributes:
         command: the script, or ``-m`` and the module, and then the arguments.
@@ -54,6 +55,10 @@ class Report:
     strict: bool = False
     repro: Repro | None = None
 
+    def __post_init__(self) -> None:
+        for name in ("finding", "checks", "notes", "error", "coverage", "repro"):
+            object.__setattr__(self, name, bounded(getattr(self, name), name))
+
     @property
     def exit_code(self) -> int:
         """1 for a finding, 2 if the script failed, 3 if ``strict`` and ``left_out``, or else 0."""
@@ -79,6 +84,13 @@ class Report:
 
     def __repr__(self) -> str:
         return text.render(self)
+
+    def _repr_html_(self) -> str:
+        return page.fragment(self)
+
+    def to_html(self) -> str:
+        """What ``--html`` writes: one page that needs no other file, with the tensor drawn."""
+        return page.document(self)
 
     def to_json(self) -> str:
         """What ``--json`` writes: these attributes, ``exit_code`` and a ``format`` number."""

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
+from inbounds.diagnose.model.bounds import printable
 from inbounds.diagnose.probe.walk import contents, members
 
 MOVE, SAVE, TRAIN = ".to()", "state_dict()", "the optimizer"
@@ -46,10 +47,11 @@ class Stray:
         return f"{self.shape} {dtype} on {self.device}" + ", requires grad" * self.requires_grad
 
     def __str__(self) -> str:
-        also = f" (also {', '.join(self.paths[1:])})" if self.paths[1:] else ""
+        first, *others = map(printable, self.paths)
+        also = f" (also {', '.join(others)})" if others else ""
         lines = (self.description, f"missed by {', '.join(self.missed_by)}", self.remedy)
         wrapped = [textwrap.fill(s, 88, initial_indent="  ", subsequent_indent="  ") for s in lines]
-        return "\n".join([self.path + also, *wrapped])
+        return "\n".join([first + also, *wrapped])
 
 
 class Strays(tuple[Stray, ...]):
@@ -66,10 +68,11 @@ class Strays(tuple[Stray, ...]):
             return f"<p>{self!r}</p>"
         rows = ["".join(f"<th>{name}</th>" for name in ("Tensor", "What", "Missed by", "Remedy"))]
         for stray in self:
-            names = "<br>".join(f"<code>{html.escape(path)}</code>" for path in stray.paths)
+            names = "<br>".join(f"<code>{html.escape(printable(p))}</code>" for p in stray.paths)
             texts = map(html.escape, (stray.description, ", ".join(stray.missed_by), stray.remedy))
             rows.append("".join(f'<td style="text-align:left">{c}</td>' for c in (names, *texts)))
-        return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
+        body = "".join(f"<tr>{row}</tr>" for row in rows)
+        return f'<table class="tex2jax_ignore mathjax_ignore">{body}</table>'
 
 
 def stray_tensors(

@@ -23,6 +23,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     targets.add_to(parser)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the report as JSON")
     parser.add_argument(
+        "--html", type=Path, metavar="FILE", help="also write it as a page, with the tensor drawn"
+    )
+    parser.add_argument(
         "--strict", action="store_true", help="fail if anything was unchecked or cut short"
     )
     add_search_options(parser)
@@ -64,18 +67,26 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="let the script really change this file or folder",
     )
+    parser.add_argument(
+        "--repro",
+        metavar="DIR",
+        help="write a short script and its tensors, which fail in the same way by themselves",
+    )
 
 
 def search_options(options: argparse.Namespace) -> dict[str, Any]:
     """As `diagnose` takes them."""
-    names = ("seconds", "steps", "timeout", "skip", "follow", "writable")
+    names = ("seconds", "steps", "timeout", "skip", "follow", "writable", "repro")
     return {name: getattr(options, name) for name in names}
 
 
 def execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     target = targets.read(parser, options)
-    if options.json:
-        _refuse_bad_destination(parser, options.json)
+    for flag, file in (("--json", options.json), ("--html", options.html)):
+        if file:
+            _refuse_bad_destination(parser, flag, file)
+    if options.json and options.html and options.json.resolve() == options.html.resolve():
+        parser.error(f"--json and --html both name {options.json}")
     _exit_cleanly_on_signals()
 
     try:
@@ -95,15 +106,17 @@ def execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int
     print(f"\n{report}")
     if options.json:
         options.json.write_text(report.to_json(), encoding="utf-8")
+    if options.html:
+        options.html.write_text(report.to_html(), encoding="utf-8")
     return report.exit_code
 
 
-def _refuse_bad_destination(parser: argparse.ArgumentParser, file: Path) -> None:
+def _refuse_bad_destination(parser: argparse.ArgumentParser, flag: str, file: Path) -> None:
     """Find out now, not after minutes of work."""
     if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
-        parser.error(f"--json: cannot write {file}")
+        parser.error(f"{flag}: cannot write {file}")
     if file.suffix in (".py", ".ipynb"):
-        parser.error(f"--json would overwrite {file}. Name the report first, then the script")
+        parser.error(f"{flag} would overwrite {file}. Name the report first, then the script")
 
 
 def _exit_cleanly_on_signals() -> None:

@@ -8,6 +8,7 @@ from inbounds.diagnose.detectors.bounds import explain as bounds
 from inbounds.diagnose.detectors.drift import explain as drift
 from inbounds.diagnose.detectors.freed import explain as freed
 from inbounds.diagnose.detectors.misalignment import explain as misalignment
+from inbounds.diagnose.detectors.non_finite import explain as non_finite
 from inbounds.diagnose.detectors.overflow import explain as overflow
 from inbounds.diagnose.detectors.unwritten import explain as unwritten
 from inbounds.diagnose.detectors.wrong_device import explain as wrong_device
@@ -18,6 +19,7 @@ DETECTORS = (
     overflow.DETECTOR,
     freed.DETECTOR,
     unwritten.DETECTOR,
+    non_finite.DETECTOR,  # a NaN that trips an assert is no bad index
     bounds.DETECTOR,
     bad_index.DETECTOR,
     drift.DETECTOR,

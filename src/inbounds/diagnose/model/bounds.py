@@ -1,19 +1,12 @@
-"""Keep a report small, however long the script's lines, names and messages are."""
+"""Keep a report small and plain, whatever the script's lines, names and messages hold."""
 
 import dataclasses
-from typing import Any, TypeVar
+from typing import Any
 
 LONGEST_LINE = 1_000  # characters
 MOST_LINES = 40
 MOST_ITEMS = {"arguments": 32, "stack": 32, "notes": 40}  # by the name of the field
 GAP = " ... "
-
-T = TypeVar("T")
-
-
-def bounded(value: T) -> T:
-    """A copy of a report, or of any part of one, with the middle of whatever is endless cut out."""
-    return _bounded(value, "")
 
 
 def clipped(line: str, length: int = LONGEST_LINE) -> str:
@@ -23,7 +16,13 @@ def clipped(line: str, length: int = LONGEST_LINE) -> str:
     return line[: length - tail - len(GAP)] + GAP + line[-tail:]
 
 
-def _bounded(value: Any, field: str) -> Any:
+def printable(text: str) -> str:
+    """Names, source lines and messages are the user's, and must not steer what shows them."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def bounded(value: Any, field: str = "") -> Any:
+    """A copy of a part of a report, with the middle of whatever is endless cut out."""
     if isinstance(value, str):
         lines = value.split("\n")
         if len(lines) > MOST_LINES:
@@ -36,9 +35,9 @@ def _bounded(value: Any, field: str) -> Any:
             del items[MOST_ITEMS[field] - 1 : -1]
         if field == "arguments":  # only the finding's own tensors are drawn
             items = [dataclasses.replace(item, picture=None, samples=None) for item in items]
-        return tuple(_bounded(item, "") for item in items)
+        return tuple(bounded(item, "") for item in items)
 
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        names = [entry.name for entry in dataclasses.fields(value) if entry.name != "command"]
-        return dataclasses.replace(value, **{n: _bounded(getattr(value, n), n) for n in names})
+        names = [entry.name for entry in dataclasses.fields(value)]
+        return dataclasses.replace(value, **{n: bounded(getattr(value, n), n) for n in names})
     return value

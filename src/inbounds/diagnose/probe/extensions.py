@@ -14,6 +14,8 @@ from inbounds.diagnose.probe.calls import Call
 
 OnCall = Callable[[Call], Any]
 
+files: dict[str, str] = {}  # of each that is wrapped, by its module's name
+
 
 def watch_extensions(on_call: OnCall) -> None:
     """Those that are imported from now on."""
@@ -22,6 +24,7 @@ def watch_extensions(on_call: OnCall) -> None:
     def execute_and_wrap(loader: ExtensionFileLoader, module: ModuleType) -> None:
         execute(loader, module)
         if not module.__name__.startswith(("torch.", "functorch.")) and _links_torch(loader.path):
+            files[module.__name__] = loader.path
             _wrap_members(module, module.__name__, on_call)
 
     ExtensionFileLoader.exec_module = execute_and_wrap  # type: ignore[assignment]

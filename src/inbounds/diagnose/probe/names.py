@@ -42,11 +42,11 @@ class Names:
     A library's names are used only for a tensor that the user has no name for.
     """
 
-    def __init__(self, frames: list[FrameType] | None = None) -> None:
+    def __init__(self, frames: list[FrameType] | None = None, in_libraries: bool = True) -> None:
         """`frames` are those of an earlier moment, which keep their variables while held."""
         frames = frames or running_frames()
         own = [frame for frame in reversed(frames) if places.is_users(frame.f_code.co_filename)]
-        others = [frame for frame in frames if frame not in own]
+        others = [frame for frame in frames if in_libraries and frame not in own]
         self._entered: dict[int, object] = {}
         self._modules: dict[int, tuple[str, nn.Module]] = {}  # by `id`, with the first path found
         scopes = [frame.f_locals for frame in own] + [frame.f_globals for frame in own]

@@ -34,12 +34,15 @@ class CallReplay(Observer[R], abc.ABC):
         if self.context.call_id != self.request.call_id:
             return proceed(call)
 
+        self.reach(call)
+        self.experiment(call)
+        self.context.stop()
+
+    def reach(self, call: Call) -> None:
         self.names = Names()
         described = self.names.describe_call(call)
         self.arguments = described.arguments
         self.context.emit(Reached(described))
-        self.experiment(call)
-        self.context.stop()
 
     def trial(
         self, call: Call, suspect: object = None, invoke: Callable[[], Any] | None = None

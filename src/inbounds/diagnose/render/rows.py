@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from inbounds.diagnose.model.bounds import clipped
-from inbounds.diagnose.model.circumstances import Coverage, Repro
+from inbounds.diagnose.model.circumstances import Coverage, Environment, Repro
 from inbounds.diagnose.model.findings import (
     CLEAR,
     NOT_CHECKED,
@@ -34,6 +34,8 @@ class Code(NamedTuple):
 class Section(NamedTuple):
     heading: str
     lines: Sequence[str | Code]
+    tensor: TensorInfo | None = None  # that it describes
+    is_quoted: bool = False  # whether its lines are the script's own output
 
 
 def title(report: "Report") -> str:
@@ -61,7 +63,7 @@ def sections(report: "Report") -> list[Section]:
     if report.finding:
         found += _finding_sections(report.finding)
     elif report.error:
-        found.append(Section("Error", report.error.splitlines()))
+        found.append(Section("Error", report.error.splitlines(), is_quoted=True))
 
     found += [
         Section("Repro", _repro_lines(report.repro)),
@@ -81,16 +83,23 @@ def place(site: Site) -> str:
     return f"{file}:{site.line}"
 
 
+def call_place(call: CallInfo) -> str:
+    """A call and the user's line, for use in a sentence."""
+    return f"{call.name} at {place(call.stack[0])}" if call.stack else call.name
+
+
+def environment_line(environment: Environment) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in environment.versions)
+    gpus = {name: environment.gpus.count(name) for name in environment.gpus}
+    named = [f"{count} x {name}" if count > 1 else name for name, count in gpus.items()]
+    return f"{versions}; {', '.join(named) or 'no GPU'}"
+
+
 def stack_code(sites: Iterable[Site]) -> list[Code]:
     """The two innermost lines and the outermost."""
     stack = list({place(site): site for site in sites}.values())
     del stack[2:-1]
     return [Code("from" if i else "at", site) for i, site in enumerate(stack)]
-
-
-def printable(text: str) -> str:
-    """Names, source lines and messages are the user's, and must not steer what shows them."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def counted(number: int, noun: str) -> str:
@@ -119,9 +128,9 @@ def _seen(coverage: Coverage) -> str:
 
 def _finding_sections(finding: Finding) -> Iterator[Section]:
     if finding.tensor:
-        yield Section("Tensor", _tensor_lines(finding.tensor))
+        yield Section("Tensor", _tensor_lines(finding.tensor), finding.tensor)
     if finding.index and finding.index != finding.tensor:
-        yield Section("Index", _tensor_lines(finding.index))
+        yield Section("Index", _tensor_lines(finding.index), finding.index)
     yield Section("Sample", _sample_lines(finding))
     if finding.call:
         yield Section("Call", _call_lines(finding.call))
@@ -202,13 +211,7 @@ def _check_lines(checks: Sequence[Check], status: str) -> list[str]:
 
 
 def _setting_lines(report: "Report") -> list[str]:
-    parts = []
-    if environment := report.environment:
-        parts.append(", ".join(f"{name} {version}" for name, version in environment.versions))
-        gpus = {name: environment.gpus.count(name) for name in environment.gpus}
-        named = [f"{count} x {name}" if count > 1 else name for name, count in gpus.items()]
-        parts.append(", ".join(named) or "no GPU")
-
+    parts = [environment_line(report.environment)] if report.environment else []
     options = [f"--{name} {value:g}" for name, value in report.limits]
     if options := options + ["--strict"] * report.strict:
         parts.append(f"`{' '.join(options)}`")

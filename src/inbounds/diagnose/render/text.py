@@ -4,10 +4,10 @@ import textwrap
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from inbounds.diagnose.model.bounds import clipped
+from inbounds.diagnose.model.bounds import clipped, printable
 from inbounds.diagnose.model.findings import Site
 from inbounds.diagnose.render import rows
-from inbounds.diagnose.render.rows import Code, place, printable
+from inbounds.diagnose.render.rows import Code, place
 
 if TYPE_CHECKING:
     from inbounds.diagnose.report import Report
@@ -21,7 +21,7 @@ MARGIN = 11  # the column of headings
 def render(report: "Report") -> str:
     """The title is never wrapped, so that the first line is the whole verdict."""
     lines = [printable(rows.title(report)), ""]
-    for heading, texts in rows.sections(report):
+    for heading, texts, *_ in rows.sections(report):
         lines += [_wrapped("" if i else heading, text) for i, text in enumerate(texts)]
     return "\n".join(lines).rstrip()
 

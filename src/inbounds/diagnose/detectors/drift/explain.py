@@ -2,8 +2,12 @@
 
 from collections.abc import Hashable, Iterator
 
+from inbounds.diagnose.detectors.drift import between_runs
+from inbounds.diagnose.detectors.drift.comparison import Comparison
 from inbounds.diagnose.detectors.drift.messages import (
+    Autotuned,
     Cause,
+    CudnnSearched,
     DigestRawLaunches,
     DrewUnseeded,
     Drifted,
@@ -11,6 +15,8 @@ from inbounds.diagnose.detectors.drift.messages import (
     RawLaunchWrote,
     RepeatCalls,
     RepeatsEnded,
+    TraceRun,
+    WeightsTraced,
 )
 from inbounds.diagnose.driver.detector import (
     Clear,
@@ -22,10 +28,9 @@ from inbounds.diagnose.driver.detector import (
     Verdict,
 )
 from inbounds.diagnose.driver.runs import Run, Runner
-from inbounds.diagnose.model.events import Ended
 from inbounds.diagnose.model.findings import CallInfo, Finding
 from inbounds.diagnose.render import chapters
-from inbounds.diagnose.render.text import place
+from inbounds.diagnose.render.rows import call_place
 
 FIXED_ORDER = (
     "Float atomics are the usual cause. Use an implementation that adds in a fixed order, as "
@@ -41,27 +46,44 @@ EXCUSES = {
 
 
 def explain(evidence: Evidence) -> Verdict:
-    runner, first_run = evidence.runner, evidence.first_run
-    run = runner.run("repeat calls and compare bits", [RepeatCalls(), DigestRawLaunches()])
+    runner = evidence.runner
+    requests = [RepeatCalls(), DigestRawLaunches(), TraceRun()]
+    run = runner.run("repeat calls and compare bits", requests)
     evidence.notes += _notes(run)
 
     if drifted := run.last(Drifted):
         return Found(_call_finding(drifted))
     if launch := _drifting_launch(runner, run):
         return Found(_launch_finding(launch))
-
-    first_end, end = first_run.last(Ended), run.last(Ended)
-    if first_end and end and first_end.seed != end.seed:
-        evidence.notes.append("The script gives PyTorch another seed in each run, so runs differ.")
-    if run.last(RawLaunchWrote):
-        evidence.notes.append(
-            "Raw kernels were checked for drift only where two runs fed them alike."
-        )
-
-    if run.error and run.error != first_run.error:
+    if run.error and run.error != evidence.first_run.error:
         return Unchecked(f"with calls repeated the script failed: {run.error}")
-    totals = run.last(RepeatsEnded)
-    return Clear(run, remark=f"{totals.repeated:,} of them repeated" if totals else "")
+
+    comparison = Comparison(runner, run)
+    if comparison.parting and (verdict := between_runs.judge(comparison, comparison.parting, run)):
+        return verdict
+    if comparison.second.error and not run.error:
+        error = comparison.second.error
+        return Unchecked(f"with sets in another order the script failed: {error}")
+    steps = {len(each.all(WeightsTraced)) for each in (run, comparison.second)}
+    if len(steps) > 1 and not (run.limit or comparison.second.limit):
+        return Unchecked("two runs ended after different numbers of steps")
+    return Clear(run, remark=_remark(run))
+
+
+def _remark(run: Run) -> str:
+    repeated = sum(totals.repeated for totals in run.all(RepeatsEnded))
+    given = []
+    if run.all(DrewUnseeded) or any(totals.unseeded_modules for totals in run.all(RepeatsEnded)):
+        given.append("the seeds")
+    is_timed = any(isinstance(event, CudnnSearched | Autotuned) for event in run.events)
+    if is_timed or any(_is_by_a_flag(each) for each in run.all(DriftExcused)):
+        given.append("the choices of algorithm")
+    condition = f" once {' and '.join(given)} that the notes name are fixed" if given else ""
+    return f"{repeated:,} of them repeated, and two runs agree{condition}"
+
+
+def _is_by_a_flag(excused: DriftExcused) -> bool:
+    return excused.cause != Cause.UNWRITTEN_MEMORY
 
 
 def _drifting_launch(runner: Runner, run: Run) -> RawLaunchWrote | None:
@@ -86,6 +108,8 @@ def _call_finding(drifted: Drifted) -> Finding:
         f"Repeated on identical inputs, the call gave other bits in {drifted.differing} of its "
         f"values, by up to {drifted.largest_difference:.1e}. "
     )
+    if drifted.repeats > 2:
+        what += f"That took {drifted.repeats} tries. "
     if _is_aten(drifted.call):
         what += "No seed can cure that."
     else:
@@ -95,7 +119,15 @@ def _call_finding(drifted: Drifted) -> Finding:
         remedy = "Call `torch.use_deterministic_algorithms(True)`. With it, this call repeated."
     else:
         remedy = f"PyTorch's deterministic mode does not cure it. {FIXED_ORDER}"
-    return Finding(DETECTOR.name, drifted.tensor, drifted.call, what, remedy, chapters.GRID_SAMPLE)
+    return Finding(
+        kind=DETECTOR.name,
+        tensor=drifted.tensor,
+        call=drifted.call,
+        what=what,
+        remedy=remedy,
+        chapter=chapters.GRID_SAMPLE,
+        position=drifted.position,
+    )
 
 
 def _launch_finding(launch: RawLaunchWrote) -> Finding:
@@ -117,7 +149,7 @@ def _launch_finding(launch: RawLaunchWrote) -> Finding:
 def _notes(run: Run) -> Iterator[str]:
     """Reasons for runs to differ that are no bug in any call."""
     totals = run.last(RepeatsEnded)
-    sources = [_where(event.call) for event in run.all(DrewUnseeded)]
+    sources = [call_place(event.call) for event in run.all(DrewUnseeded)]
     if totals:
         sources += [f"`{name}`" for name in totals.unseeded_modules]
     if sources:
@@ -127,16 +159,19 @@ def _notes(run: Run) -> Iterator[str]:
         count = totals.not_repeated
         yield f"{count:,} calls were not repeated: they raised, or were sparse, nested or huge."
 
+    if run.last(RawLaunchWrote):
+        yield "Raw kernels were checked for drift only where two runs fed them alike."
+    if run.last(CudnnSearched):
+        yield "`torch.backends.cudnn.benchmark` is on, so cuDNN may choose otherwise in each run."
+    if autotuned := run.last(Autotuned):
+        yield f"Triton tunes {autotuned.kernel} by timing it, and may choose otherwise in each run."
+
     for cause, excuse in EXCUSES.items():
         calls = [event.call for event in run.all(DriftExcused) if event.cause == cause]
         if cause == Cause.UNWRITTEN_MEMORY:  # PyTorch does not read what it leaves unwritten
             calls = [call for call in calls if not _is_aten(call)]
         if calls:
-            yield f"{_where(calls[0])} {excuse}."
-
-
-def _where(call: CallInfo) -> str:
-    return f"{call.name} at {place(call.stack[0])}" if call.stack else call.name
+            yield f"{call_place(calls[0])} {excuse}."
 
 
 def _is_aten(call: CallInfo) -> bool:
@@ -144,7 +179,7 @@ def _is_aten(call: CallInfo) -> bool:
 
 
 DETECTOR = Detector(
-    name="drift",
+    name=between_runs.KIND,
     explain=explain,
     stage=Stage.NO_FAULT,
     skip_name="drift",

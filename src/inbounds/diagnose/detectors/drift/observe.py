@@ -1,18 +1,17 @@
 """Repeat calls on the spot, and take digests around raw launches. The two share a run."""
 
-import contextlib
 import ctypes
+import dataclasses
 import hashlib
-import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable
 from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from inbounds._compat import backend_flags, tensor_state
-from inbounds.diagnose.detectors.drift import repeats
+from inbounds._compat import tensor_state
+from inbounds.diagnose.detectors.drift import causes, repeats
 from inbounds.diagnose.detectors.drift.messages import (
     Cause,
     DigestRawLaunches,
@@ -23,7 +22,8 @@ from inbounds.diagnose.detectors.drift.messages import (
     RepeatCalls,
     RepeatsEnded,
 )
-from inbounds.diagnose.detectors.drift.repeats import Difference, Repeat
+from inbounds.diagnose.detectors.drift.repeats import Difference
+from inbounds.diagnose.detectors.drift.schedule import Schedule
 from inbounds.diagnose.model.findings import CallInfo
 from inbounds.diagnose.probe import gpu, places
 from inbounds.diagnose.probe.backoff import ExponentialBackoff
@@ -34,38 +34,46 @@ from inbounds.diagnose.probe.names import Names, running_frames
 from inbounds.diagnose.probe.observer import Observer, Proceed
 from inbounds.diagnose.probe.raw import POINTER_ROLE
 from inbounds.diagnose.probe.seeds import SEED
-from inbounds.diagnose.probe.tensors import can_copy, flat_copy, is_plain, tensors_in
+from inbounds.diagnose.probe.tensors import can_copy, flat_copy, is_plain, unravel_index
 
-REPEATS = 3
-REPEATS_FOR_A_CURE = 12  # a flag must be seen to work, and not merely to be lucky
+# A kernel that is not PyTorch's may differ only now and then, so its first look is a long one.
+FIRST_LOOK_REPEATS = 128
+FIRST_LOOK_SECONDS = 0.5
 
 
 class RepeatObserver(Observer[RepeatCalls]):
-    """Repeats a call the 1st, 2nd, 4th, 8th... time that it meets the same shapes."""
+    """Repeats the calls that `Schedule` picks."""
 
     def __init__(self, request: RepeatCalls, context: Context) -> None:
         super().__init__(request, context)
-        self._backoff = ExponentialBackoff()
+        self._schedule = Schedule()
         self._repeated = 0
         self._not_repeated = 0
-        self._excused: set[str] = set()  # calls that differ in a way that is only noted
+        self._looked_at: set[Hashable] = set()
+        self._excused: dict[str, Cause] = {}  # calls that differ in a way that is only noted
         self._unseeded = False
 
     def around_call(self, call: Call, proceed: Proceed) -> Any:
         if not repeats.is_repeatable(call) or gpu.capturing():
             return proceed(call)
 
-        signature = (call.name, *((t.shape, t.dtype) for t in tensors_in(call.args)))
-        if call.name not in self._excused and self._backoff.is_due(signature):
+        if call.name not in self._excused and self._schedule.is_due(call):
             self._repeat(call)
 
-        if self._unseeded or call.is_third_party or not repeats.may_draw(call):
-            return proceed(call)
-        return self._watch_generators(call, proceed)
+        with causes.steadied(self._excused.get(call.name)):
+            if self._unseeded or call.is_third_party or not repeats.may_draw(call):
+                return proceed(call)
+            return self._watch_generators(call, proceed)
 
     def run_ending(self) -> None:
         unseeded_modules = tuple(self.context.seeds.drawn_unseeded())
-        self.context.emit(RepeatsEnded(self._repeated, self._not_repeated, unseeded_modules))
+        ended = RepeatsEnded(
+            repeated=self._repeated,
+            not_repeated=self._not_repeated,
+            unseeded_modules=unseeded_modules,
+            seeds_torch=torch.initial_seed() != SEED,
+        )
+        self.context.emit(ended)
 
     def _watch_generators(self, call: Call, proceed: Proceed) -> Any:
         """Make the call, and notice if it draws from a generator that only we have seeded."""
@@ -86,9 +94,9 @@ class RepeatObserver(Observer[RepeatCalls]):
         difference, cause = None, Cause.UNKNOWN
         try:
             with repeats.repeating(call) as repeat:
-                difference = repeats.first_difference(repeat, REPEATS)
+                difference = repeats.first_difference(repeat, self._times(call), FIRST_LOOK_SECONDS)
                 if difference:
-                    cause = self._cause(repeat, difference)
+                    cause = causes.of(call, repeat, difference, self._unseeded)
         except Exception:  # the call itself will raise it too, unless it was for lack of memory
             if difference is None:
                 self._not_repeated += 1
@@ -98,51 +106,37 @@ class RepeatObserver(Observer[RepeatCalls]):
         if difference:
             self._report(call, difference, cause)
 
-    def _cause(self, repeat: Repeat, difference: Difference) -> Cause:
-        if not torch.backends.cudnn.deterministic and gpu.holds(difference.tensor):
-            with _deterministic_cudnn():
-                if repeats.first_difference(repeat, REPEATS_FOR_A_CURE) is None:
-                    return Cause.CUDNN
-
-        already_deterministic = torch.are_deterministic_algorithms_enabled()
-        with _deterministic_cudnn(), backend_flags.deterministic_algorithms():
-            _, output = repeat()[difference.number]
-            if not (difference.mask & ~_holds_fill_value(flat_copy(output))).any():
-                return Cause.UNWRITTEN_MEMORY
-            if already_deterministic or repeats.first_difference(repeat, REPEATS_FOR_A_CURE):
-                return Cause.UNKNOWN
-        return Cause.DEFAULT_ALGORITHM_UNSEEDED if self._unseeded else Cause.DEFAULT_ALGORITHM
+    def _times(self, call: Call) -> int:
+        if not call.is_third_party:
+            return repeats.FEWEST
+        site = call.name, places.stack()
+        is_new = site not in self._looked_at
+        self._looked_at.add(site)
+        return FIRST_LOOK_REPEATS if is_new else repeats.FEWEST
 
     def _report(self, call: Call, difference: Difference, cause: Cause) -> None:
         if cause not in (Cause.UNKNOWN, Cause.DEFAULT_ALGORITHM):
-            self._excused.add(call.name)
+            self._excused[call.name] = cause
             self.context.emit(DriftExcused(places.call_here(call.name, call.kind), cause))
             return
 
         names = Names()
+        places.record(call, difference.tensor)
+        tensor = as_gradient(names, call, difference.tensor, difference.role)
+        if not (tensor.names or tensor.gradient):
+            tensor = dataclasses.replace(tensor, role=f"{tensor.role} of {call.name}")
+        first = unravel_index(int(difference.mask.byte().argmax()), difference.tensor.shape)
         drifted = Drifted(
-            tensor=as_gradient(names, call, difference.tensor, difference.role),
+            tensor=tensor,
+            position=names.position(difference.tensor, first),
             call=names.describe_call(call),
             cause=cause,
             differing=int(difference.mask.sum()),
             largest_difference=difference.largest,
+            repeats=difference.repeats,
         )
         self.context.emit(drifted)
         self.context.stop()
-
-
-@contextlib.contextmanager
-def _deterministic_cudnn() -> Iterator[None]:
-    """Also silences warnings, which would be about our flags and not about the script."""
-    with backend_flags.deterministic_cudnn(), warnings.catch_warnings(action="ignore"):
-        yield
-
-
-def _holds_fill_value(values: Tensor) -> Tensor:
-    """PyTorch's deterministic mode fills new memory with NaN, or with the largest integer."""
-    if values.is_floating_point() or values.is_complex():
-        return values.isnan()
-    return values == (1 if values.dtype == torch.bool else torch.iinfo(values.dtype).max)
 
 
 class DigestObserver(Observer[DigestRawLaunches]):
@@ -179,7 +173,7 @@ class DigestObserver(Observer[DigestRawLaunches]):
             if after == digest:
                 continue
             wrote = RawLaunchWrote(
-                tensor=Names(self._frames).describe(tensor, POINTER_ROLE),
+                tensor=Names(self._frames).describe(tensor, POINTER_ROLE, picture=False),
                 call=self._launch,
                 after_call=self.context.call_id,
                 number=number,

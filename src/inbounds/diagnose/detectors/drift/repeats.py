@@ -1,16 +1,22 @@
-"""Make a call several times from the same state, and compare the bytes. For `observe.py` only."""
+"""Make a call several times from the same state, and compare the bytes."""
 
 import contextlib
+import math
 import random
 import sys
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from inbounds.diagnose.model.findings import EXTENSION, TRITON_KERNEL
+from inbounds.diagnose.probe import effects
 from inbounds.diagnose.probe.calls import Call
 from inbounds.diagnose.probe.tensors import Snapshot, flat_copy, tensors_in
+
+FEWEST = 3
 
 # Makes the call once more, and returns the role and the tensor for all that it wrote.
 Repeat = Callable[[], list[tuple[str, Tensor]]]
@@ -22,15 +28,16 @@ class Difference(NamedTuple):
     tensor: Tensor
     mask: Tensor  # flat, true for each element that differs
     largest: float
+    repeats: int  # that it took to see it
 
 
 def is_repeatable(call: Call) -> bool:
     operator = call.operator
     if operator is None:  # a method may change its object, and that cannot be undone
-        return "self" not in call.parameters[:1]
+        return call.kind in (EXTENSION, TRITON_KERNEL) and "self" not in call.parameters[:1]
     if not call.is_third_party and operator.namespace != "aten":
         return False
-    return "empty" not in call.name and torch.Tag.inplace_view not in operator.tags
+    return not effects.allocates_only(call.name) and torch.Tag.inplace_view not in operator.tags
 
 
 def may_draw(call: Call) -> bool:
@@ -77,9 +84,13 @@ def repeating(call: Call) -> Iterator[Repeat]:
         restore()
 
 
-def first_difference(repeat: Repeat, times: int) -> Difference | None:
+def first_difference(repeat: Repeat, times: int, seconds: float = math.inf) -> Difference | None:
+    """After `FEWEST` repeats it also stops when the seconds are up."""
     first = [flat_copy(tensor) for _, tensor in repeat()]
-    for _ in range(times - 1):
+    deadline = time.monotonic() + seconds
+    for repeats in range(2, times + 1):
+        if repeats > FEWEST and time.monotonic() > deadline:
+            break
         for number, (expected, (role, tensor)) in enumerate(zip(first, repeat(), strict=True)):
             got = flat_copy(tensor)
             if got.numel() == 0 or got.view(torch.uint8).equal(expected.view(torch.uint8)):
@@ -87,7 +98,7 @@ def first_difference(repeat: Repeat, times: int) -> Difference | None:
             bytes_differ = got.view(torch.uint8) != expected.view(torch.uint8)
             mask = bytes_differ.view(len(got), -1).any(1)
             errors = got[mask].to(torch.complex128) - expected[mask].to(torch.complex128)
-            return Difference(number, role, tensor, mask, float(errors.abs().max()))
+            return Difference(number, role, tensor, mask, float(errors.abs().max()), repeats)
     return None
 
 

@@ -1,0 +1,94 @@
+"""Drift that few repeats would miss, and runs that differ though every call repeats."""
+
+from pathlib import Path
+
+import pytest
+
+from inbounds.diagnose import diagnose
+from inbounds.diagnose.detectors.table import DETECTORS
+from tests.diagnose.fork_server import WITH_DYNAMO
+
+PROGRAMS = Path(__file__).with_name("programs") / "drift"
+OTHERS = [each.skip_name for each in DETECTORS if each.skip_name not in (None, "drift")]
+OPTIONS = {"skip": OTHERS, "env": WITH_DYNAMO}
+pytestmark = pytest.mark.slow
+
+# It gives other bits in one call of `every`, if its first value is `only`.
+OPERATOR = """
+import itertools, torch
+torch.manual_seed(0)
+calls = itertools.count(1)
+@torch.library.custom_op("user::drop_empty", mutates_args=())
+def drop_empty(x: torch.Tensor, every: int, only: float) -> torch.Tensor:
+    return x + 1e-3 * (x[0].item() == only and next(calls) % every == 0)
+"""
+
+
+@pytest.fixture(autouse=True)
+def any_hash_seed(monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def run(request):
+    if request.param == "cpu":
+        request.getfixturevalue("script")
+    return lambda name, *args: diagnose(PROGRAMS / name, *args, progress=None, **OPTIONS)
+
+
+def drift_check(report):
+    return next(check for check in report.checks if check.detector == "drift")
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "line"),
+    [
+        ("noisy_loader.py", "`signals`", "default_rng"),
+        ("vocabulary.py", "`sentence`", "enumerate(distinct)"),
+    ],
+)
+def test_the_line_that_makes_runs_differ_is_named_and_the_twin_is_clear(run, name, label, line):
+    report = run(name)
+    finding = report.finding
+    assert finding and (finding.kind, finding.sure) == ("drift", True), report
+    assert finding.tensor.label == label and line in finding.related[0][1].source, report
+    assert "different weights after step 1" in finding.what
+
+    report = run(name, "--mended")
+    assert report.exit_code == 0 and "two runs agree" in drift_check(report).detail, report
+
+
+def test_a_script_that_means_to_differ_gets_neither_a_finding_nor_an_all_clear(diagnosis):
+    source = "import time, torch\ntorch.manual_seed(time.time_ns())\ntorch.rand(3)"
+    report = diagnosis(source, **OPTIONS)
+    check = drift_check(report)
+    assert report.exit_code == 0 and check.status == "not checked", report
+    assert "`torch.manual_seed` at script.py:2 is given another seed" in check.detail
+
+
+def test_the_third_of_four_like_calls_is_repeated(diagnosis):
+    source = OPERATOR + "for layer in range(4): drop_empty(torch.full((2,), 1.0 + layer), 2, 3.0)"
+    finding = diagnosis(source, **OPTIONS).finding
+    assert finding.kind == "drift" and finding.call.occurrence == 3
+
+
+def test_an_operator_that_seldom_differs_is_caught_whatever_its_name(diagnosis):
+    finding = diagnosis(OPERATOR + "drop_empty(torch.ones(2), 20, 1.0)", **OPTIONS).finding
+    assert finding.call.name == "user::drop_empty" and "took 20 tries" in finding.what
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("uses_cudnn", [False, True])
+def test_cudnn_is_no_excuse_for_an_operator_that_its_flag_does_not_cure(tmp_path, uses_cudnn):
+    (script := tmp_path / "script.py").write_text(f"""
+import itertools, torch
+torch.manual_seed(0)
+calls = itertools.count(1)
+@torch.library.custom_op("user::blur", mutates_args=())
+def blur(x: torch.Tensor) -> torch.Tensor:
+    x = torch.conv2d(x, torch.ones(2, 2, 3, 3, device="cuda")) if {uses_cudnn} else x
+    return x + 1e-3 * (next(calls) % 20 == 0)
+blur(torch.ones(1, 2, 8, 8, device="cuda"))
+""")
+    report = diagnose(script, skip=OTHERS, progress=None)
+    assert report.finding and report.finding.call.name == "user::blur", report

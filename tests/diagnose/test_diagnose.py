@@ -59,7 +59,7 @@ pickle.dumps(numpy.random.seed)
 for worker in (threading.Thread, multiprocessing.Process): worker(target=lambda: None).start()
 torch.compile(torch.sin)
 """)
-    assert report.exit_code == 0 and report.checks[3].status == "clear", report
+    assert report.exit_code == 0 and report.checks[-1].status == "clear", report
     for word in ("torch.compile", "sparse"):
         assert any(word in note for note in report.notes), report
 
@@ -103,4 +103,4 @@ torch.ones(1)
 ours = [name for name in sys.modules if name.startswith("inbounds.diagnose.")]
 assert ours and not [name for name in ours if ".driver" in name or name.endswith(".explain")]
 """)
-    assert report.exit_code == 0 and report.checks[3].status == "clear", report
+    assert report.exit_code == 0 and report.checks[-1].status == "clear", report

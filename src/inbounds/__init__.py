@@ -62,6 +62,11 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """What `%load_ext inbounds` calls. It adds `%%diagnose`."""
+    importlib.import_module("inbounds.frontends.magic").register(shell)
+
+
 def _load_operators(torch: object = None) -> dict[str, Any]:
     public = importlib.import_module("inbounds.ops").load()
     globals().update(public)

@@ -152,11 +152,18 @@ def opened(writable: Collection[str | os.PathLike[str]] = ()) -> Iterator[Worksp
                 f"`writable` has {os.fspath(path)!r}, which does not exist. Make it first."
             )
 
+    with temporary_folder() as folder:
+        yield Workspace(folder, [Path(path).resolve() for path in writable])
+
+
+@contextlib.contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """One that is removed even if this process is killed."""
     folder = Path(tempfile.mkdtemp(prefix="inbounds-", dir=_parent_folder())).resolve()
     command = [sys.executable, "-I", "-S", janitor.__file__, str(folder)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as process:
         try:
-            yield Workspace(folder, [Path(path).resolve() for path in writable])
+            yield folder
         finally:
             process.communicate(b"\n")
 

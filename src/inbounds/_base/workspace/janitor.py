@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 VARIABLE = "INBOUNDS_WORKSPACE"  # every process of a run has it, with the folder as its value
+OWNER = "INBOUNDS_OWNER"  # the same for a process that is to be ended, but has no overlay
 PATIENCE = 10.0  # seconds to wait for killed processes, which may be giving a GPU back
 
 
@@ -28,14 +29,14 @@ def end_processes(workspace: Path) -> None:
 
 def _processes_of(workspace: Path, sessions: set[int]) -> list[int]:
     """A process can overwrite its variables, so whatever shares a session with one counts too."""
-    mark = os.fsencode(f"\0{VARIABLE}={workspace}\0")
+    marks = {os.fsencode(f"{name}={workspace}") for name in (VARIABLE, OWNER)}
     living = {}
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError, ValueError):
             state, _, _, session = (process / "stat").read_bytes().rpartition(b")")[2].split()[:4]
             if state not in b"ZX":
                 living[int(process.name)] = int(session)
-                if mark in b"\0" + (process / "environ").read_bytes():
+                if marks.intersection((process / "environ").read_bytes().split(b"\0")):
                     sessions.add(int(session))
     return [pid for pid, session in living.items() if session in sessions]
 

@@ -32,6 +32,11 @@ _SIGNALS = {
     "Illegal instruction": "SIGILL",
     "Killed": "SIGKILL",
 }
+# Errors that only tell of another process's end.
+_SECONDHAND = re.compile(
+    r"Connection (?:reset|closed)|gloo/transport|NCCL|ChildFailedError|ProcessExitedException"
+    r"|DataLoader worker \(pid|BrokenProcessPool|BrokenPipeError|^EOFError"
+)
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _NOT_THE_USERS = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[2]), "<")
 
@@ -51,7 +56,12 @@ def read(folder: Path, outcome: Outcome) -> Record:
     entries = _without_noise(journal.read_events(folder), everyone, working)
 
     was_stopped = any(process.state == State.STOPPED for process in everyone)
-    dead = None if was_stopped and not _died_first(everyone) else _death(everyone, outcome)
+    first_error = _first_error(entries, everyone, outcome)
+    is_explained = was_stopped or (first_error and not _SECONDHAND.search(first_error.message))
+    dead = None if is_explained and not _died_in_call(everyone) else _death(everyone, outcome)
+
+    kept = None if dead else first_error
+    entries = [e for e in entries if not isinstance(e[1], Traceback) or e[1] is kept]
     if dead:
         if outcome.kind != Kind.CUDA_FAULT:
             outcome = dataclasses.replace(outcome, kind=Kind.SIGNAL, reason=dead[1].signal)
@@ -59,7 +69,7 @@ def read(folder: Path, outcome: Outcome) -> Record:
     elif was_stopped:  # whatever a launcher made of that
         outcome = dataclasses.replace(outcome, kind=Kind.CLEAN, reason="", returncode=0)
     else:
-        outcome = _with_first_error(outcome, entries, everyone)
+        outcome = _with_error(outcome, first_error)
         entries += _error_that_was_printed(outcome, entries, working)
 
     events = tuple(event for _, event in entries if not isinstance(event, Raised))
@@ -83,7 +93,7 @@ def _without_noise(
     return kept
 
 
-def _died_first(everyone: Sequence[Process]) -> bool:
+def _died_in_call(everyone: Sequence[Process]) -> bool:
     """A rank that has lost its peer may abort, but never inside a call of its own."""
     return any(process.crash and process.position.inside_call for process in everyone)
 
@@ -92,9 +102,6 @@ def _death(everyone: Sequence[Process], outcome: Outcome) -> tuple[Process, Died
     """A helper's death matters only if the job failed."""
     has_failed = outcome.kind not in (Kind.CLEAN, Kind.TIMEOUT)
     crashed = [each for each in everyone if each.crash and (each.progress or has_failed)]
-    if any(each.state == State.FAILED and each.progress for each in everyone):
-        crashed = [each for each in crashed if each.position.inside_call]
-        has_failed = has_failed and "DataLoader worker" in outcome.log
     if crashed:
         process = max(crashed, key=lambda each: (each.position.inside_call, bool(each.progress)))
         words = process.crash.partition("\n")[0].rpartition(": ")[2]
@@ -120,25 +127,24 @@ def _stack(crash: str) -> tuple[Site, ...]:
     )
 
 
-def _with_first_error(
-    outcome: Outcome, entries: list[Entry], everyone: Sequence[Process]
-) -> Outcome:
-    """A launcher's own error says only that a worker failed. Keeps just the telling traceback."""
+def _first_error(
+    entries: Sequence[Entry], everyone: Sequence[Process], outcome: Outcome
+) -> Traceback | None:
+    """A launcher's own error says only that a worker failed, and a helper's need not matter."""
     by_pid = {process.pid: process for process in everyone}
     errors = [(by_pid[pid], event) for pid, event in entries if isinstance(event, Traceback)]
-    telling = [(each, error) for each, error in errors if each.progress or each.rank is not None]
-    if not telling and outcome.kind != Kind.CLEAN:
-        telling = [(each, error) for each, error in errors if "process" in each.strand]
-        telling = telling or errors[-1:]
+    telling = [error for each, error in errors if each.progress or each.rank is not None]
+    if not telling and outcome.kind not in (Kind.CLEAN, Kind.TIMEOUT):
+        telling = [error for each, error in errors if "process" in each.strand]
+        telling = telling or [error for _, error in errors[-1:]]
+    return min(telling, key=lambda error: bool(_SECONDHAND.search(error.message)), default=None)
 
-    first = telling[0][1] if telling else None
-    entries[:] = [e for e in entries if not isinstance(e[1], Traceback) or e[1] is first]
-    if first is None or outcome.kind in (Kind.CUDA_FAULT, Kind.UNAVAILABLE):
+
+def _with_error(outcome: Outcome, error: Traceback | None) -> Outcome:
+    if error is None or outcome.kind in (Kind.CUDA_FAULT, Kind.UNAVAILABLE):
         return outcome
-    if outcome.kind == Kind.PYTHON_ERROR and len(everyone) == 1:
-        return outcome
-    kind = Kind.UNAVAILABLE if is_unavailable(first.message) else Kind.PYTHON_ERROR
-    return dataclasses.replace(outcome, kind=kind, reason=first.message)
+    kind = Kind.UNAVAILABLE if is_unavailable(error.message) else Kind.PYTHON_ERROR
+    return dataclasses.replace(outcome, kind=kind, reason=error.message)
 
 
 def _error_that_was_printed(

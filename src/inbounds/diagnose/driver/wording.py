@@ -71,7 +71,10 @@ def check(detector: Detector, verdict: Verdict, limits: Limits) -> Check:
 
 
 def blind_spots(run: Run) -> list[str]:
-    return [BLIND_SPOTS[event.spot][1] for event in run.all(BlindSpotEntered)]
+    notes = [BLIND_SPOTS[event.spot][1] for event in run.all(BlindSpotEntered)]
+    if "in DataLoader worker" in (run.error or ""):
+        notes.append("A loader's workers are not watched. Set `num_workers=0`, and ask again.")
+    return notes
 
 
 def listed(words: Sequence[str]) -> str:

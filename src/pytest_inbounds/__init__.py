@@ -1,4 +1,4 @@
-"""`pytest --inbounds`. Without the flag it adds two options, and imports nothing, not even `inbounds`.
+"""`pytest --inbounds`. Without the flag it only adds its options, and imports nothing.
 
 The plug-in itself is `inbounds.frontends.pytest_plugin`.
 """

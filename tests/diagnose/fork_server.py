@@ -16,7 +16,7 @@ from inbounds._base import processes
 from inbounds._base.workspace.janitor import VARIABLE
 
 READ_LATE = ("CUDA_LAUNCH_BLOCKING", "TORCHDYNAMO_DISABLE", VARIABLE)
-# For scripts that compile nothing, but have an optimizer or a custom operator, which import Dynamo.
+# For scripts with an optimizer, a custom operator or `torch.compile`, which import Dynamo.
 WITH_DYNAMO = {"PRELOAD_DYNAMO": "1"}
 
 # Text and not a file, because a frame in a file under `tests` would count as the user's code.

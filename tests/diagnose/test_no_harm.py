@@ -1,6 +1,7 @@
 """However a diagnosis of a saving script is stopped, its files are as they were."""
 
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -73,7 +74,9 @@ def test_at_a_signal(tmp_path, ending):
         time.sleep(0.05)
     *pids, its_temporary = told.read_text().split()
     with open(f"/proc/{pids[0]}/environ") as file:
-        workspace = dict(v.split("=", 1) for v in file.read().split("\0") if v)["INBOUNDS_WORKSPACE"]
+        workspace = dict(v.split("=", 1) for v in file.read().split("\0") if v)[
+            "INBOUNDS_WORKSPACE"
+        ]
     os.killpg(process.pid, number := getattr(signal, ending))
     assert process.wait(60) in (128 + number, -number)
 
@@ -86,8 +89,6 @@ def test_at_a_signal(tmp_path, ending):
 
 
 def default_signals():
-    import resource
-
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
         signal.signal(number, signal.SIG_DFL)

@@ -19,7 +19,8 @@ import os
 for parent, folders, files in sorted(os.walk(".")):
     for path in sorted(os.path.join(parent, name) for name in folders + files):
         is_link, mode = os.path.islink(path), oct(os.lstat(path).st_mode)
-        print(path, mode, os.readlink(path) if is_link else os.path.isdir(path) or open(path, "rb").read())
+        print(path, mode, os.readlink(path) if is_link else "")
+        print(is_link or os.path.isdir(path) or open(path, "rb").read())
 """
 PROGRAMS = {
     "writing": """
@@ -137,7 +138,9 @@ def test_a_library_still_finds_its_neighbours(experiment):
     )
     compiling = ["cc", "-shared", "-fPIC", "-o"]
     subprocess.run([*compiling, "lib/inner.so", "inner.c"], check=True)
-    subprocess.run([*compiling, "outer.so", "outer.c", "-ldl", "-Wl,-rpath,$ORIGIN/lib"], check=True)
+    subprocess.run(
+        [*compiling, "outer.so", "outer.c", "-ldl", "-Wl,-rpath,$ORIGIN/lib"], check=True
+    )
     with folder.opened() as workspace:
         assert run_in(workspace, "import ctypes; print(ctypes.CDLL('./outer.so').found())") == "1\n"
 

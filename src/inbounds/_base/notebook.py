@@ -136,6 +136,8 @@ def _as_python(source: str, module: types.ModuleType) -> str:
         config = Config(HistoryManager={"enabled": False})
         shell = InteractiveShell.instance(user_module=module, config=config)
         shell.enable_matplotlib = lambda gui=None: (gui, "agg")  # there is nowhere to draw
+        for name in ("exit", "quit"):  # these lead to the shell, and so rename every variable
+            vars(module).pop(name, None)
         vars(builtins).update(display=display, get_ipython=shell.get_ipython)
     return InteractiveShell.instance().transform_cell(source)
 

@@ -1,4 +1,4 @@
-"""`%%diagnose`, after `%load_ext inbounds`. The cell runs in fresh processes, never in the kernel."""
+"""`%%diagnose`, after `%load_ext inbounds`. The cell never runs in the kernel itself."""
 
 import argparse
 import ast

@@ -1,4 +1,4 @@
-"""A healthy Lightning job with validation, logs and checkpoints. An argument is a count of ranks."""
+"""A healthy Lightning job with validation, logs and checkpoints. An argument counts its ranks."""
 
 import sys
 

@@ -22,7 +22,7 @@ def windows_around_the_end(followed: Run) -> dict[str, Window]:
     spoiled = followed.last(WeightsSpoiled)
     windows = {}
     for process in followed.processes:
-        moments = followed.moments.get(process.strand, ())
+        moments = list(followed.moments.get(process.strand, ()))
         if spoiled:
             moments = [moment for moment in moments if moment.ticks <= spoiled.sound_at]
         last = process.ticks + max(SPARE_TICKS, process.ticks // 10)

@@ -10,6 +10,7 @@ from inbounds._base.processes import is_running
 from inbounds.diagnose.model import journal
 from inbounds.diagnose.model.events import Limit
 from inbounds.diagnose.model.journal import Process, State
+from inbounds.diagnose.model.plan import SETUP_SECONDS
 from inbounds.diagnose.render.rows import counted
 
 LOOK_EVERY = 0.1  # seconds, as are the rest
@@ -82,7 +83,9 @@ class Supervisor:
         living = [process for process in working if _is_under_way(process)]
         is_late = any(process.deadline and now > process.deadline for process in living)
         in_call = any(process.position.inside_call for process in living)
-        if is_late and not in_call and idle > max(STALL, self._seconds):
+        is_setting_up = not any(process.position.steps for process in working)
+        patience = SETUP_SECONDS if is_setting_up else STALL
+        if is_late and not in_call and idle > max(patience, self._seconds):
             self.limit = Limit.SECONDS
         return self.limit is not None
 

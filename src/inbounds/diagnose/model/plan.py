@@ -8,6 +8,11 @@ from typing import ClassVar, Literal, NamedTuple
 Side = Literal["after", "before"]
 SIDES: tuple[Side, ...] = ("after", "before")
 
+# Until the first optimizer step, a long pause between calls is taken for importing or loading. So
+# many seconds of such pauses do not count against a plan's.
+SETUP_SECONDS = 60.0
+LONG_PAUSE = 1.0
+
 
 class CallId(NamedTuple):
     """Names the same call in every run of a script that goes the same way."""
@@ -26,6 +31,7 @@ class Request:
 
     observer: ClassVar[str]  # "module:Class"
     asynchronous: ClassVar[bool] = False  # whether its run must not wait for each launch
+    needs_entropy: ClassVar[bool] = False  # whether unseeded generators must differ between runs
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from inbounds._base.imports import when_imported
 from inbounds.diagnose.model.journal import Journal, read_plan
+from inbounds.diagnose.probe import entropy
 from inbounds.diagnose.probe.lifetime import Lifetime
 from inbounds.diagnose.probe.seeds import Seeds
 
@@ -17,6 +18,8 @@ def start(folder: str) -> None:
     plan = read_plan(Path(folder))
     lifetime = Lifetime(Journal(Path(folder)))
     seeds = Seeds()
+    if not any(request.needs_entropy for request in plan.requests):
+        entropy.hold(lifetime)
 
     def on_torch(_: object) -> None:
         importlib.import_module(f"{__package__}.main").start(plan, lifetime, seeds)

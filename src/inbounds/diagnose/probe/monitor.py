@@ -26,7 +26,7 @@ from inbounds.diagnose.model.events import (
     Raised,
     Traceback,
 )
-from inbounds.diagnose.model.plan import CallId, ReplayRequest
+from inbounds.diagnose.model.plan import LONG_PAUSE, SETUP_SECONDS, CallId, ReplayRequest
 from inbounds.diagnose.probe import environment, gpu, places
 from inbounds.diagnose.probe.calls import Call
 from inbounds.diagnose.probe.context import Context
@@ -64,6 +64,8 @@ class Monitor:
         self._occurrences: Counter[tuple[str, str]] = Counter()  # by thread and name
         self._names: set[str] = set()
         self._deadline: float | None = None
+        self._last_call_ended = time.monotonic()
+        self._setup_seconds = SETUP_SECONDS
         self._has_collectives = False
         self._exceptions: dict[str, Failure] = {}  # by message. The script may yet catch them
 
@@ -89,6 +91,7 @@ class Monitor:
             return self._watch(call)
         finally:
             self._context.journal.leave_call()
+            self._last_call_ended = time.monotonic()
             self.thread.busy = False
             if has_turn:
                 turns.give_back()
@@ -280,7 +283,14 @@ class Monitor:
                 self._deadline = time.monotonic() + context.plan.seconds
                 context.journal.set_deadline(self._deadline)
                 self._describe()
-        elif time.monotonic() > self._deadline and not (_is_saving() or gpu.capturing()):
+            return
+
+        now = time.monotonic()
+        if not context.steps and (pause := now - self._last_call_ended) > LONG_PAUSE:
+            self._deadline += min(pause, self._setup_seconds)
+            self._setup_seconds -= min(pause, self._setup_seconds)
+            context.journal.set_deadline(self._deadline)
+        if now > self._deadline and not (_is_saving() or gpu.capturing()):
             context.stop(Limit.SECONDS)
 
     def _failure(self, call: Call, message: str, exception: str | None = None) -> Failure:

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,11 @@ VARIABLE = "INBOUNDS_PYTEST"  # names the folder, in a worker
 class Message(NamedTuple):
     kind: str  # "start", "report", "finish" or "refusal"
     content: Any  # a test's id, a serialised report, or text
+
+
+def how_to_diagnose(config: Any, test: str) -> str:
+    name = shlex.quote(config.cwd_relative_nodeid(test))
+    return f"To name the tensor, run: inbounds diagnose -m pytest {name}"
 
 
 def write_tests(folder: Path, ids: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ from inbounds._base import processes
 from inbounds._base.workspace import janitor
 from inbounds._base.workspace.folder import temporary_folder
 from inbounds.diagnose.driver.outcome import judge
-from inbounds.frontends.pytest_plugin.channel import VARIABLE, Channel, write_tests
+from inbounds.frontends.pytest_plugin.channel import VARIABLE, Channel, how_to_diagnose, write_tests
 
 LOG_LINES = 30
 
@@ -59,7 +59,11 @@ class Controller:
         if self._refusal:
             raise pytest.UsageError(f"--inbounds: {self._refusal}")
         if self._running is not None and not ended.was_stopped:
-            self._blame(f"The test ended its process ({judge(ended, None)}).\n\n{log}")
+            outcome, advice = (
+                judge(ended, None),
+                how_to_diagnose(self._config, self._running.nodeid),
+            )
+            self._blame(f"The test ended its process ({outcome}).\n{advice}\n\n{log}")
         elif len(self._waiting) == before:
             raise pytest.UsageError(
                 f"--inbounds: a second pytest did not come to {next(iter(self._waiting))}. Its id "

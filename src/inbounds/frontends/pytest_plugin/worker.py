@@ -1,7 +1,6 @@
 """The pytest that really runs the tests. It leaves as soon as one of them has faulted."""
 
 import os
-import shlex
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from inbounds._compat import backend_flags
 from inbounds.diagnose.probe import gpu
 from inbounds.diagnose.probe.fences import Fences
 from inbounds.diagnose.probe.guard import GuardUnavailable
-from inbounds.frontends.pytest_plugin.channel import Channel, read_tests
+from inbounds.frontends.pytest_plugin.channel import Channel, how_to_diagnose, read_tests
 
 _WHERE = {"after": "past the end", "before": "before the start"}
 
@@ -57,7 +56,9 @@ class Worker:
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         hook, config = self._config.hook, self._config
-        self._channel.send("report", hook.pytest_report_to_serializable(config=config, report=report))
+        self._channel.send(
+            "report", hook.pytest_report_to_serializable(config=config, report=report)
+        )
         if self._fault:
             self._leave("finish", report.nodeid)
 
@@ -68,11 +69,8 @@ class Worker:
         cause = ""
         if "illegal" in self._fault:
             cause = f" A kernel may have gone {_WHERE[self._side]} of a tensor."
-        test = shlex.quote(self._config.cwd_relative_nodeid(item.nodeid))
-        return (
-            f"CUDA fault under guard pages: {self._fault}.{cause}\n"
-            f"To name the tensor, run: inbounds diagnose -m pytest {test}"
-        )
+        advice = how_to_diagnose(self._config, item.nodeid)
+        return f"CUDA fault under guard pages: {self._fault}.{cause}\n{advice}"
 
     def _leave(self, kind: str, content: str) -> None:
         self._channel.send(kind, content)

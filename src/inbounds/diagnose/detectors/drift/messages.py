@@ -113,6 +113,7 @@ class TraceRun(Request):
     """Take checksums of the weights at each step, and of each call until the first step ends."""
 
     observer = f"{__package__}.trace:TraceObserver"
+    needs_entropy = True
 
     held: frozenset[Source] = frozenset()  # seeds to be replaced by fixed ones
     turned: frozenset[Source] = frozenset()  # the other kinds, to be made to go another way

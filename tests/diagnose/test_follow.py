@@ -1,0 +1,130 @@
+"""Following a script past the watched part: to a failure, a NaN, a compiled bug, or Ctrl-C."""
+
+import os
+import signal
+
+import pytest
+
+from inbounds.diagnose import diagnose
+from inbounds.diagnose.diagnosis import SKIPPABLE
+from inbounds.diagnose.driver import supervision
+from tests.diagnose.fork_server import WITH_DYNAMO
+
+pytestmark = pytest.mark.slow
+
+LATE = """
+import sys, time, torch
+model = torch.nn.Sequential(torch.nn.Embedding(10, 4), torch.nn.Linear(4, 1))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+for step in range(1, {steps}):
+    tokens, scale = torch.randint(10, (5,)), torch.ones(1)
+    time.sleep(0.01)
+    if step == 80: {event}
+    (model(tokens) * scale).square().mean().backward()
+    optimizer.step()
+"""
+SLOW_DETECTORS = [name for name in SKIPPABLE if name != "nan"]
+
+
+@pytest.fixture
+def late(script):
+    def diagnose_late(event, steps=100, progress=None, **options):
+        path = script(LATE.format(event=event, steps=steps))
+        options = {"seconds": 0.1, "skip": SLOW_DETECTORS, "env": WITH_DYNAMO, **options}
+        return diagnose(path, progress=progress, **options)
+
+    return diagnose_late
+
+
+def test_a_late_bad_index_is_named_with_hooks_only_near_it(late):
+    report = late("tokens[1] = 10")
+    finding = report.finding
+    assert finding and (finding.tensor.label, finding.value, finding.step) == ("`tokens`", "10", 80)
+    assert finding.sure and finding.call.occurrence < 79 and finding.tensor.made_at.line == 5
+
+
+def test_a_late_nan_that_crashes_nothing_is_traced_to_its_call(late):
+    finding = late("scale = (scale - 2).log()", steps=10**9).finding
+    assert finding and (finding.call.name, finding.step) == ("aten::log", 80) and finding.sure
+
+
+def test_a_late_error_of_another_kind_is_no_all_clear(late):
+    report = late("{}['key']")
+    assert report.exit_code == 2 and "KeyError: 'key'" in report.error, report
+
+
+def test_the_first_line_says_what_was_watched_and_followed_and_strict_fails(late):
+    report = late("pass", strict=True)
+    title = str(report).splitlines()[0]
+    assert "until `--seconds 0.1`" in title and "99 steps, to its end" in title, title
+    assert "Not checked: later calls" in title and report.exit_code == 3
+
+
+def test_ctrl_c_ends_the_follow_pass_with_a_report(late, monkeypatch):
+    monkeypatch.setattr(supervision, "FIRST_LINE", 0.5)
+    lines = []
+
+    def interrupt(line):
+        lines.append(line)
+        if "steps" in line and any("full speed" in earlier for earlier in lines):
+            signal.default_int_handler(signal.SIGINT, None)
+
+    report = late("pass", steps=10**9, progress=interrupt)
+    assert report.exit_code == 0 and "steps, until Ctrl-C" in str(report).splitlines()[0], report
+    assert "s so far" in lines[-1]
+
+
+COMPILED = """
+import torch
+def faulty(graph, inputs): return lambda *given: [x + 100 for x in graph(*given)]
+def sound(graph, inputs): return graph
+@torch.compile(backend=sound)
+def double(rows): return rows * 2
+def shift(rows): return rows + 1
+shift = torch.compile(shift, backend={backend})
+table = torch.compile(torch.nn.Embedding(8, 2), backend=sound)
+assert list(table.state_dict()) == ["_orig_mod.weight"]
+table(shift(double(torch.arange(3))))
+"""
+
+
+def test_a_bug_that_goes_away_with_the_compiler_names_its_region(diagnosis):
+    options = {"skip": list(SKIPPABLE), "env": WITH_DYNAMO}
+    report = diagnosis(COMPILED.format(backend="faulty"), **options)
+    finding = report.finding
+    assert finding and (finding.kind, finding.call.name) == ("compiled code", "shift"), report
+    assert finding.call.stack[0].line == 7 and "with it off that goes away" in finding.what
+
+    healthy = diagnosis(COMPILED.format(backend="sound"), **options)
+    assert healthy.exit_code == 0 and "compiled code" in healthy.left_out, healthy
+    assert healthy.coverage.followed_to_end
+
+
+def test_loading_does_not_use_up_the_seconds(diagnosis):
+    source = "import time, torch\ntorch.ones(1)\ntime.sleep(1.5)\ntorch.ones(1)"
+    report = diagnosis(source, seconds=1, skip=list(SKIPPABLE))
+    assert (report.coverage.calls, report.coverage.stopped_by) == (2, None), report
+
+
+def test_a_run_that_goes_another_way_clears_nothing(diagnosis, tmp_path):
+    (server := tmp_path / "server").mkdir()
+    source = """
+import os, torch
+for _ in range(1 if os.listdir("server") else 10): torch.ones(1)
+open("server/done", "w")
+"""
+    report = diagnosis(source, writable=[server])
+    drift = next(check for check in report.checks if check.detector == "drift")
+    assert os.listdir(server) and drift.status == "not checked", report
+    assert any("ended after 1 call, and the first run made 10" in note for note in report.notes)
+    assert "a run that went another way" in str(report).splitlines()[0]
+
+
+def test_a_failure_that_hangs_on_an_unseeded_generator_is_replayed(diagnosis):
+    source = """
+import numpy, torch
+generator = numpy.random.default_rng()
+while True: torch.ones(200)[torch.tensor([generator.integers(201)])]
+"""
+    finding = diagnosis(source).finding
+    assert finding and (finding.value, finding.sure) == ("200", True)

@@ -87,6 +87,7 @@ def test_memory_statistics_are_answered(compat, monkeypatch):
     name = "memory_stats_as_nested_dict"
     for table in (state._ALLOCATOR_FUNCTIONS, state._ACCELERATOR_FUNCTIONS):  # to be put back
         monkeypatch.setattr(torch._C, table[name], pytest.fail, raising=False)
+    monkeypatch.setattr(torch._C, state._ACCELERATOR_IS_READY, pytest.fail, raising=False)
     for owner in (torch.cuda, torch.cuda.memory):
         monkeypatch.setattr(owner, name, getattr(owner, name))
     monkeypatch.setattr(torch.cuda.memory, "is_initialized", lambda: True)

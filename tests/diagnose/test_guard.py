@@ -146,6 +146,7 @@ print(torch.cuda.memory_allocated() >> 20, torch.cuda.max_memory_allocated() >> 
 torch.cuda.reset_peak_memory_stats()
 print(torch.cuda.max_memory_allocated() >> 20, torch.accelerator.memory_allocated() >> 20)
 print(torch.cuda.memory_summary())
+torch.accelerator.empty_cache()
 """
 
 

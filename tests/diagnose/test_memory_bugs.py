@@ -42,6 +42,29 @@ def test_a_wait_orders_only_what_was_launched_before_its_event():
 
 @pytest.mark.slow
 @simulated
+class TestOverflow:
+    def test_a_raw_kernel(self, report_on):
+        source = """
+table = torch.empty(3, 2**30, dtype=torch.uint8)
+raw.sum_rows(ctypes.c_void_p(table.data_ptr()), ctypes.c_long(3), ctypes.c_long(2**30))
+"""
+        assert_names(report_on(source, "overflow"), "32-bit overflow", "`table`", "at most 1 along")
+
+    def test_a_call_that_refuses_to_make_a_large_result(self, report_on):
+        source = """
+@torch.library.custom_op("user::enlarge", mutates_args=())
+def enlarge(x: torch.Tensor) -> torch.Tensor:
+    if len(x) * 2**28 >= 2**31: raise RuntimeError("output must fit into 32-bit index math")
+    return x.clone().expand(-1, 2**28)
+images = torch.ones(12, 1)
+enlarge(images)
+"""
+        report = report_on(source, "overflow")
+        assert_names(report, "32-bit overflow", "`images`", "3,221,225,472", "at most 7 along")
+
+
+@pytest.mark.slow
+@simulated
 class TestMisalignment:
     def test_of_two_views_off_a_boundary_the_one_that_matters_is_named(self, report_on):
         source = """

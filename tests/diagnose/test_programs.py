@@ -24,6 +24,7 @@ FREED, INDEX = "freed memory", "bad index"
 BUGS = {
     "overflow/paged_cache": Bug(OVERFLOW, "cache", "cache =", "`page_table`, which is int32"),
     "overflow/logit_scaling": Bug(OVERFLOW, "logits", "logits =", "at most 16,383 along"),
+    "overflow/second_half": Bug(OVERFLOW, "values", "torch.zeros(2", "second_half.py:15"),
     "overflow/pair_counts": Bug(OVERFLOW, "", "pairs.long()", "in 64 bits it is 2,450,000,031"),
     "misalignment/packed_weights": Bug(MISALIGNED, "memory", "flat[header:]", "12 bytes off"),
     "misalignment/odd_rows": Bug(MISALIGNED, "features", "labelled", "rows 4,100 bytes apart"),

@@ -25,6 +25,7 @@ _ACCELERATOR_FUNCTIONS = {
     "reset_peak_memory_stats": "_accelerator_resetPeakStats",
     "reset_accumulated_memory_stats": "_accelerator_resetAccumulatedStats",
 }
+_ACCELERATOR_IS_READY = "_accelerator_isAllocatorInitialized"  # asks the allocator that is replaced
 
 
 def spin(seconds: float) -> None:
@@ -40,6 +41,7 @@ def replace_allocator_function(name: str, replacement: Callable[[int], Any]) -> 
     """
     if private(f"torch._C:{_ACCELERATOR_FUNCTIONS[name]}") is not None:
         setattr(torch._C, _ACCELERATOR_FUNCTIONS[name], replacement)
+        setattr(torch._C, _ACCELERATOR_IS_READY, torch.cuda.is_initialized)
     if private(f"torch._C:{_ALLOCATOR_FUNCTIONS[name]}") is not None:
         setattr(torch._C, _ALLOCATOR_FUNCTIONS[name], replacement)
         return

@@ -99,11 +99,14 @@ static void load_rows(at::Tensor narrow, at::Tensor wide, long row_stride) {
 }
 
 // Works out where each row starts in 32 bits.
-static long sum_first_column(at::Tensor table) {
+extern "C" long sum_rows(const uint8_t *table, long rows, long stride) {
     long sum = 0;
-    for (long row = 0; row < table.size(0); row++)
-        sum += table.data_ptr<uint8_t>()[static_cast<int32_t>(row * table.stride(0))];
+    for (long row = 0; row < rows; row++) sum += table[static_cast<int32_t>(row * stride)];
     return sum;
+}
+
+static long sum_first_column(at::Tensor table) {
+    return sum_rows(table.data_ptr<uint8_t>(), table.size(0), table.stride(0));
 }
 
 // Reads its boxes as torchvision's roi_align does: the number of an image, and a coordinate.

@@ -8,6 +8,9 @@ from inbounds._base.strides import extent
 from inbounds.diagnose.probe import gpu
 from inbounds.diagnose.probe.calls import Call, results_of
 
+# All that is seen of `torch.tensor(data, device="cuda")`. It passes for a view of its own result.
+FROM_HOST_DATA = "aten::lift_fresh"
+
 
 class Span(NamedTuple):
     """A range of addresses."""

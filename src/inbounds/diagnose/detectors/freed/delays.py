@@ -48,6 +48,8 @@ class DelayObserver(Observer[HoldUpStreams]):
         if self.request.mended:
             self._wait_if_later()
         if starting:
+            if _has_no_side_effect(call):  # a library's first call may wait for the whole GPU
+                call.invoke()
             longest = max(suspect.seconds for suspect in starting)
             gpu.keep_busy(min(SHORTEST_DELAY + 2 * longest, LONGEST_DELAY))
         result = proceed(call)
@@ -62,6 +64,10 @@ class DelayObserver(Observer[HoldUpStreams]):
             if not (self._held or self._to_come):
                 self.context.stop()
         return result
+
+    def view_made(self, call: Call, result: Any) -> None:
+        if self._held and call.name == accesses.FROM_HOST_DATA and not gpu.capturing():
+            self._look_for_overtaking(accesses.of(call, result))
 
     def _hold(self, suspect: Unordered, touched: list[Access]) -> _Held:
         stream = torch.cuda.current_stream()
@@ -106,3 +112,10 @@ class DelayObserver(Observer[HoldUpStreams]):
             return held.suspect.later == self.context.call_id
         storage, span = held.memory
         return storage() is None and any(span.meets(Span.of_tensor(a.tensor)) for a in touched)
+
+
+def _has_no_side_effect(call: Call) -> bool:
+    if call.is_third_party or call.name.endswith("_") or "out" in call.kwargs:
+        return False
+    updates_statistics = "batch_norm" in call.name
+    return torch.Tag.nondeterministic_seeded not in call.operator.tags and not updates_statistics

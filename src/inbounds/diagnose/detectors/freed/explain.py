@@ -41,7 +41,7 @@ def explain(evidence: Evidence) -> Verdict:
             return Found(finding)
 
     suspects = tuple(first_run.all(Unordered))
-    if suspects and (verdict := _try_streams(runner, suspects)):
+    if suspects and (verdict := _try_streams(evidence, suspects)):
         return verdict
     if stale_replays:
         return Unchecked(
@@ -51,9 +51,9 @@ def explain(evidence: Evidence) -> Verdict:
     return Clear(first_run)
 
 
-def _try_streams(runner: Runner, suspects: tuple[Unordered, ...]) -> Verdict | None:
+def _try_streams(evidence: Evidence, suspects: tuple[Unordered, ...]) -> Verdict | None:
     """None if the trial shows that the streams do wait for each other."""
-    env = None
+    runner, env = evidence.runner, None
     trial = runner.run("hold up a stream", [HoldUpStreams(suspects)])
     tries = Counter(suspect.earlier_at for suspect in suspects)
     if not trial.last(Overtaken) and 1 in tries.values():
@@ -63,7 +63,12 @@ def _try_streams(runner: Runner, suspects: tuple[Unordered, ...]) -> Verdict | N
 
     overtaken = trial.last(Overtaken)
     if overtaken is None:
-        if not trial.error:
+        if trial.error in (None, evidence.first_run.error):
+            if env:  # there was just one chance to see it
+                evidence.notes.append(
+                    f"Nothing was seen to wait for a stream's call{_at(suspects[0].earlier_at)} "
+                    "before another used its memory, but holding it up showed no race."
+                )
             return None
         return Unchecked(
             f"nothing was seen to wait for a stream's call{_at(suspects[0].earlier_at)}, and with "

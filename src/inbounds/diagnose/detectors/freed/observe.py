@@ -74,36 +74,45 @@ class StreamObserver(Observer[WatchStreams]):
             outlets.watch(context, self._on_outlet)
 
     def around_call(self, call: Call, proceed: Proceed) -> Any:
+        started = time.monotonic()
         result = proceed(call)
+        self._see(call, result, started)
+        return result
+
+    def view_made(self, call: Call, result: Any) -> None:
+        if call.name == accesses.FROM_HOST_DATA:
+            self._see(call, result, time.monotonic())
+
+    def _see(self, call: Call, result: Any, started: float) -> None:
         if not gpu.in_use() or gpu.capturing():
-            return result
+            return
         first = next(filter(gpu.holds, tensors_in([result, call.args])), None)
         if first is None:
-            return result
+            return
 
         stream = Stream.of(torch.cuda.current_stream(first.device))
         if call.name == "aten::record_stream":
             self._history(first, stream).recorded.add(Stream.of(call.args[1]))
         self._has_side_stream |= not stream.is_default
         if self._has_side_stream:
-            self._follow(call, result, stream)
-        return result
+            self._follow(call, result, stream, started)
 
-    def _follow(self, call: Call, result: Any, stream: Stream) -> None:
+    def _follow(self, call: Call, result: Any, stream: Stream, started: float) -> None:
         place = places.here()
-        given = {tensor.untyped_storage() for _, tensor in call.tensors()}
+        is_upload = call.name == accesses.FROM_HOST_DATA
+        given = set() if is_upload else {tensor.untyped_storage() for _, tensor in call.tensors()}
         for tensor in filter(gpu.holds, tensors_in(result)):
             if (storage := tensor.untyped_storage()) not in given:
                 made = _History(Span.of_storage(storage), stream, place.lines, place.backward)
                 self._histories.setdefault(storage, made)
 
         moment = self._order.launch(stream)
-        launch = _Launch(stream, moment, self.context.call_id, place.lines, time.monotonic())
+        launch = _Launch(stream, moment, self.context.call_id, place.lines, started)
         touched = accesses.of(call, result)
         self._look_for_reuse(touched, launch)
         for argument, access in enumerate(touched):
             self._note(access, argument, launch)
-        if waits.makes_host_wait(call, result):
+        if is_upload or waits.makes_host_wait(call, result):
             self._order.host_waits(self._order.record(stream))
 
     def _on_outlet(self, outlet: outlets.Outlet, tensors: Sequence[Tensor]) -> None:
@@ -171,7 +180,7 @@ class StreamObserver(Observer[WatchStreams]):
             earlier=earlier.call_id,
             later=later.call_id,
             argument=argument,
-            seconds=later.time - earlier.time,
+            seconds=time.monotonic() - earlier.time,
             earlier_stream=_words(earlier.stream, beside=later.stream),
             later_stream=_words(later.stream),
             earlier_at=_site(earlier.lines),

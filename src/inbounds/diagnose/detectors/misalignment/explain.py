@@ -23,8 +23,12 @@ from inbounds.diagnose.model.events import Failure
 from inbounds.diagnose.model.findings import CallInfo, Finding
 from inbounds.diagnose.render import chapters
 
-# CUDA's "misaligned address", and the words of libraries that check first.
-_MENTION = re.compile("aligned|alignment", re.IGNORECASE)
+# CUDA's "misaligned address", and the words of libraries that check first or find no kernel.
+_MENTION = re.compile(
+    "aligned|alignment|illegal instruction|_STATUS_(NOT_SUPPORTED|BAD_PARAM|INVALID_VALUE)"
+    "|CUFFT_INVALID_VALUE|unable to find an engine|multiple of 16 bytes",
+    re.IGNORECASE,
+)
 
 COPY_IT = (
     "Pass a copy, made with `.clone()`. `.contiguous()` does not copy a view that is contiguous "

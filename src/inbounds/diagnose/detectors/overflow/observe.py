@@ -3,19 +3,18 @@
 import functools
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from inbounds._base.strides import extent
+from inbounds.diagnose.detectors.overflow import sizes
 from inbounds.diagnose.detectors.overflow.messages import (
     LIMIT,
     CallInPieces,
     CatchWrappedOffsets,
+    LargeLaunchSeen,
     LargeTensorSeen,
-    NarrowIndex,
     TooLarge,
     WatchSizes,
-    WidenIndices,
 )
 from inbounds.diagnose.model.findings import TensorInfo
 from inbounds.diagnose.probe import gpu
@@ -23,21 +22,25 @@ from inbounds.diagnose.probe.calls import Call, results_of
 from inbounds.diagnose.probe.context import Context
 from inbounds.diagnose.probe.fences import CLOSED, OPEN, Allocation, allocation_of, temporary
 from inbounds.diagnose.probe.observer import Observer, Proceed
+from inbounds.diagnose.probe.raw import PointerReplay
 from inbounds.diagnose.probe.replay import CallReplay
-from inbounds.diagnose.probe.tensors import alias, tensors_in, unravel_index
+from inbounds.diagnose.probe.tensors import alias, tensors_in
 
 
 class SizeObserver(Observer[WatchSizes]):
-    _seen = False
+    _seen = _seen_in_launch = False
 
     def around_call(self, call: Call, proceed: Proceed) -> Any:
+        if not self._seen_in_launch and sizes.largest_in_launch(call):
+            self._seen_in_launch = True
+            self.context.emit(LargeLaunchSeen())
         self._look((call.args, tuple(call.kwargs.values())))
         result = proceed(call)
         self._look(result)
         return result
 
     def _look(self, value: Any) -> None:
-        if not self._seen and any(map(_is_large, tensors_in(value))):
+        if not self._seen and any(map(sizes.is_in_large_storage, tensors_in(value))):
             self._seen = True
             self.context.emit(LargeTensorSeen())
 
@@ -52,9 +55,9 @@ class WrapReplay(CallReplay[CatchWrappedOffsets]):
 
     def experiment(self, call: Call) -> None:
         given = {
-            allocation: _too_large(tensor, info)
+            allocation: sizes.describe(tensor, info)
             for (_, tensor), info in zip(call.tensors(), self.arguments, strict=True)
-            if _is_large(tensor) and (allocation := allocation_of(tensor))
+            if sizes.is_in_large_storage(tensor) and (allocation := allocation_of(tensor))
         }
         for allocation in given:
             self._fences.set_wrapped(allocation, OPEN)
@@ -83,9 +86,9 @@ class WrapReplay(CallReplay[CatchWrappedOffsets]):
 
     def _describe_allocated(self, result: Any) -> list[TooLarge]:
         results = {
-            allocation_of(tensor): _too_large(tensor, self.names.describe(tensor, role))
+            allocation_of(tensor): sizes.describe(tensor, self.names.describe(tensor, role))
             for role, tensor in results_of(result)
-            if _is_large(tensor)
+            if sizes.is_in_large_storage(tensor)
         }
         return [
             results.get(allocation) or TooLarge(temporary(allocation), allocation.size, "bytes")
@@ -93,63 +96,49 @@ class WrapReplay(CallReplay[CatchWrappedOffsets]):
         ]
 
 
+class WrappedPointers(PointerReplay):
+    """The same for a raw kernel, of which each trial takes a run."""
+
+    def is_suspect(self, tensor: Tensor) -> bool:
+        return sizes.is_in_large_storage(tensor)
+
+    def stand_in(self, tensor: Tensor, described: TensorInfo, kept: bool) -> Tensor:
+        if kept:
+            self.context.emit(sizes.describe(tensor, described))
+        elif allocation := allocation_of(tensor):
+            self.context.required_fences().set_wrapped(allocation, OPEN)
+        return tensor
+
+
 class PiecesReplay(CallReplay[CallInPieces]):
     """Makes the call on each part of a batch that 32 bits can reach, and then on the whole."""
 
     def experiment(self, call: Call) -> None:
         tensors = [tensor for _, tensor in call.tensors()]
-        large = [i for i, tensor in enumerate(tensors) if _is_large(tensor)]
-        if not large:
+        on_gpu = [i for i, tensor in enumerate(tensors) if gpu.holds(tensor) and tensor.dim()]
+        if not on_gpu:
             return
-        largest = max(large, key=lambda i: extent(tensors[i]))
-        suspect = _too_large(tensors[largest], self.arguments[largest])
-        if not suspect.rows:
-            return
+        largest = max(on_gpu, key=lambda i: extent(tensors[i]))
+        length, described = len(tensors[largest]), self.arguments[largest]
 
-        length, rows = len(tensors[largest]), suspect.rows
-        batched = [tensor for tensor in tensors if tensor.shape[:1] == (length,)]
-        for first in (*range(0, length - rows, rows), length - rows):
-            pieces = {id(tensor): alias(tensor)[first : first + rows] for tensor in batched}
-            self.trial(call, invoke=functools.partial(call.invoke, pieces))
-        self.trial(call, suspect)
+        def on_rows(first: int, count: int) -> Any:
+            batched = [tensor for tensor in tensors if tensor.shape[:1] == (length,)]
+            pieces = {id(tensor): alias(tensor)[first : first + count] for tensor in batched}
+            return self.trial(call, invoke=functools.partial(call.invoke, pieces))
 
+        if sizes.is_large(tensors[largest]):
+            suspect = sizes.describe(tensors[largest], described)
+        else:  # its result may be what is too large
+            row = max((tensor.numel() for tensor in tensors_in(on_rows(0, 1))), default=0)
+            if row * length < LIMIT:
+                return
+            rows = (LIMIT - 2) // row
+            suspect = TooLarge(
+                described, row * length, "elements", rows, "The call's result for it"
+            )
 
-class WideningReplay(CallReplay[WidenIndices]):
-    """Triton compiles a kernel anew for int64 indices, and its products are then 64 bits wide."""
-
-    def experiment(self, call: Call) -> None:
-        narrow = [
-            (tensor, info)
-            for (_, tensor), info in zip(call.tensors(), self.arguments, strict=True)
-            if tensor.dtype == torch.int32 and tensor.numel() > 0 and not _is_large(tensor)
-        ]
-        if not narrow:
-            return
-
-        widened = {id(tensor): _widened(tensor) for tensor, _ in narrow}
-        self.trial(call, invoke=functools.partial(call.invoke, widened))
-        for tensor, info in narrow:
-            position = unravel_index(int(tensor.argmax()), tensor.shape)
-            suspect = NarrowIndex(info, self.names.position(tensor, position), int(tensor.max()))
-            others = {key: wide for key, wide in widened.items() if key != id(tensor)}
-            self.trial(call, suspect, invoke=functools.partial(call.invoke, others))
-
-
-def _is_large(tensor: Tensor) -> bool:
-    if tensor.untyped_storage().nbytes() <= LIMIT:  # which is quicker to ask
-        return False
-    return gpu.holds(tensor) and extent(tensor) * tensor.element_size() > LIMIT
-
-
-def _too_large(tensor: Tensor, info: TensorInfo) -> TooLarge:
-    unit, size = ("elements", 1) if extent(tensor) > LIMIT else ("bytes", tensor.element_size())
-    step = tensor.stride(0) * size
-    rows = (LIMIT - 1) // step if step else 0
-    splits = 0 < rows < len(tensor) and info.shape == tensor.shape
-    return TooLarge(info, extent(tensor) * size, unit, rows if splits else None)
-
-
-def _widened(tensor: Tensor) -> Tensor:
-    """It keeps its strides, since the kernel may have been told them."""
-    span = alias(tensor).as_strided((extent(tensor),), (1,))
-    return span.long().as_strided(tensor.shape, tensor.stride())
+        self.context.emit(suspect)
+        if rows := suspect.rows or 0:
+            for first in (*range(0, length - rows, rows), length - rows):
+                on_rows(first, rows)
+            self.trial(call, suspect)

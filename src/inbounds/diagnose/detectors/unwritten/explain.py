@@ -56,7 +56,10 @@ def explain(evidence: Evidence) -> Verdict:
 
     for trial, control in (_USUAL, *(_FURTHER if Use.READ in uses else ())):
         if effect := effects.of(filled(trial), filled(control)):
-            return _confirm(runner, filled, trial, control, effect)
+            verdict = _confirm(runner, filled, trial, control, effect)
+            if isinstance(verdict, Found) and _may_be_an_overrun(first_run, poisoned):
+                return dataclasses.replace(verdict, unless_explained=True)
+            return verdict
 
     if poisoned.error and not first_run.error:
         return Unchecked(f"with fresh memory filled the script failed: {poisoned.error}")
@@ -73,6 +76,18 @@ def _run(
 
 def _failed_call(run: Run) -> object:
     return run.failure.call_id if run.failure else None
+
+
+def _may_be_an_overrun(first_run: Run, poisoned: Run) -> bool:
+    """A kernel that leaves its tensors may come upon the poison in their neighbours.
+
+    If the first run was refused by a check, no run under guard pages would get any further.
+    """
+    failure = first_run.failure
+    if failure and (failure.exception or failure.is_device_assert):
+        return False
+    uses = {met.use for met in poisoned.all(PoisonMet)}
+    return not uses & {Use.READ, Use.EXPORTED, Use.GIVEN} or bool(uses & {Use.KEPT, Use.LEFT})
 
 
 def _confirm(
@@ -94,10 +109,7 @@ def _confirm(
         meetings = [met for met in all_meetings if only in (None, met.origin)]
         filling = _in_words(trial, meetings)
         shown = f"With {filling} there {effect.words}, and with {control.value} it does not."
-        finding = _finding(meetings, effect, shown, sure=only is not None)
-        # A kernel that overruns one tensor may come upon the poison in its neighbour.
-        by_kernel = not meetings or any(met.use in (Use.KEPT, Use.LEFT) for met in meetings)
-        return Found(finding, unless_explained=by_kernel and not effect.is_failure)
+        return Found(_finding(meetings, effect, shown, sure=only is not None))
     return Unchecked(f"a run with {trial.value} in fresh memory went wrong once, and not again")
 
 
@@ -156,7 +168,8 @@ def _as_allocated(tensor: TensorInfo, origin: Origin) -> TensorInfo:
 
 def _allocator(origin: Origin) -> str:
     call = f"`{origin.call.removeprefix('aten::')}`"
-    return f"{call}, inside `{origin.entry}`," if origin.entry else call
+    is_plain = origin.entry is None or not origin.call.startswith("aten::")
+    return call if is_plain else f"{call}, inside `{origin.entry}`,"
 
 
 def _remedy(origin: Origin, partly_written: bool) -> str:

@@ -1,6 +1,8 @@
 """Which calls allocate, overwrite and copy memory, and what poison is. For `observe.py` only."""
 
 import functools
+import itertools
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +12,7 @@ from torch import Tensor
 from inbounds._compat import operator_schemas
 from inbounds.diagnose.detectors.unwritten.messages import HUGE, Filling
 from inbounds.diagnose.model.findings import EXTENSION, OPERATOR
-from inbounds.diagnose.probe import gpu
+from inbounds.diagnose.probe import gpu, places
 from inbounds.diagnose.probe.calls import Call
 from inbounds.diagnose.probe.storages import storage_as
 from inbounds.diagnose.probe.tensors import LARGEST_COPY, alias, tensors_in
@@ -50,6 +52,8 @@ def unwritten_from(call: Call) -> int | None:
     """From which byte on its result's storage is unwritten. Ask before the call is made."""
     if call.name in _RESIZE:
         return next((t.untyped_storage().nbytes() for t in tensors_in(call.args[0])), None)
+    if call.name == "aten::empty_like" and _is_warming_up_a_graph():
+        return None
     return 0 if call.name in _ALLOCATE else None
 
 
@@ -85,7 +89,8 @@ def inputs(call: Call) -> list[Tensor]:
         return []
     accumulates = "reduce" in call.kwargs or any(value is True for value in call.args[3:4])
     writes_part = call.name in _WRITE_PART and not accumulates
-    skipped = 1 if call.name in _OVERWRITE or writes_part else 0
+    is_ignored = not call.is_third_party and call.kwargs.get("beta") == 0  # as by `baddbmm`
+    skipped = 1 if call.name in _OVERWRITE or writes_part or is_ignored else 0
     outputs = () if call.is_third_party else _outputs(call.operator)
     named = [value for name, value in call.kwargs.items() if name not in outputs]
     return list(tensors_in([call.args[skipped:], named]))
@@ -117,6 +122,13 @@ def poisoned(tensor: Tensor) -> Tensor:
     if POISONS[values.dtype] == HUGE:  # PyTorch's own poison, inside an extension, is the largest
         return values > HUGE - NEARBY
     return values == POISONS[values.dtype]
+
+
+def _is_warming_up_a_graph() -> bool:
+    """PyTorch then runs backward passes on unwritten gradients, and drops the results."""
+    frames = places.frames(sys._getframe())
+    inner = itertools.takewhile(lambda frame: not places.is_users(frame.f_code.co_filename), frames)
+    return any(frame.f_code.co_name == "make_graphed_callables" for frame in inner)
 
 
 @functools.cache

@@ -86,6 +86,21 @@ for (rows,) in DataLoader(part, 4, shuffle=True, num_workers=1):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("sample", ["1 / torch.tensor([i - 6.0])", "torch.tensor([rows[i]])"])
+def test_so_is_one_that_shows_while_a_loader_makes_its_batch(diagnosis, sample):
+    source = f"""
+import torch
+rows = [1.0] * 6 + [torch.nan, 1.0]
+class Rows(torch.utils.data.Dataset):
+    def __len__(self): return 8
+    def __getitem__(self, i): return {sample}
+for batch in torch.utils.data.DataLoader(Rows(), 4, shuffle=True):
+    torch.nn.Linear(1, 1)(batch).sum().backward()
+"""
+    assert diagnosis(source, skip=OTHERS).finding.sample == 6
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "words"),
     [
@@ -107,6 +122,7 @@ def test_those_that_a_script_handles_are_not_blamed_for_its_failure(diagnosis):
     source = """
 import math, torch
 x = torch.rand(5, 3, requires_grad=True)
+with torch.no_grad(): x[:2] *= 2
 targets = torch.ones(5, 3); targets[0, 1] = math.nan; known = ~targets.isnan()
 nearest = torch.cdist(x, x).detach().fill_diagonal_(math.inf).min(1).values
 extra = x[x > 9].mean()

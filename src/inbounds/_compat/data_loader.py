@@ -3,6 +3,7 @@
 import functools
 from collections import deque
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, NamedTuple
 
 from inbounds._compat.probe import private
@@ -11,6 +12,7 @@ _ITERATOR = "torch.utils.data.dataloader:_BaseDataLoaderIter"
 _Iterator = private(_ITERATOR)
 _next_index = private(f"{_ITERATOR}._next_index")
 _reset = private(f"{_ITERATOR}._reset")
+_fetch = private("torch.utils.data._utils.fetch:_MapDatasetFetcher.fetch")
 
 
 class Fetch(NamedTuple):
@@ -18,6 +20,15 @@ class Fetch(NamedTuple):
     index: Any  # what the sampler gave: one index, or a list of them
     dataset: Any
     collate: Any
+
+
+def uncollated(frame: FrameType) -> list[tuple[Any, Any]]:
+    """Each index with its sample, if this is the frame in which a loader collates them."""
+    if frame.f_code is not getattr(_fetch, "__code__", None):
+        return []
+    indices, samples = (frame.f_locals.get(name) for name in ("possibly_batched_index", "data"))
+    is_batch = isinstance(indices, list) and isinstance(samples, list)
+    return list(zip(indices, samples, strict=False)) if is_batch else []  # type: ignore[arg-type]
 
 
 def watch_batches(on_batch: Callable[[Fetch], None]) -> None:

@@ -24,6 +24,10 @@ def _storage_has_no_address(tensor: Tensor) -> bool:
         return True
 
 
+def _covers_only_a_part(tensor: Tensor) -> bool:
+    return tensor.numel() * tensor.element_size() < tensor.untyped_storage().nbytes()
+
+
 def _map_builtin_containers(kind: type, function: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, kind):
         return function(value)
@@ -47,6 +51,8 @@ has_storage: Callable[[Tensor], bool] = private("torch._C:_has_storage", _storag
 is_symbolic_zero: Callable[[Tensor], bool] = private(
     "torch:Tensor._is_zerotensor", _storage_has_no_address
 )
+# Asking a view for its `grad_fn` makes autograd rebuild that, and raises for some.
+is_view: Callable[[Tensor], bool] = private("torch:Tensor._is_view", _covers_only_a_part)
 
 _map_only = private("torch.utils._pytree:tree_map_only", _map_builtin_containers)
 _leaves = private("torch.utils._pytree:tree_leaves", _tensors_in_builtin_containers)

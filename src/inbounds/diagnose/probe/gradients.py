@@ -37,7 +37,7 @@ def as_gradient(names: Names, call: Call, tensor: Tensor, role: str) -> TensorIn
         return dataclasses.replace(names.describe(producer.variable, role), gradient=True)
 
     lines = places.forward_of(producer)[0]
-    known = names.matching(lambda other: other.grad_fn is producer and other.output_nr == slot)
+    known = names.matching(lambda other: _is_output(other, producer, slot))
     return dataclasses.replace(
         info,
         names=tuple(known),
@@ -45,6 +45,13 @@ def as_gradient(names: Names, call: Call, tensor: Tensor, role: str) -> TensorIn
         made_at=places.site_of(lines[0]) if lines else None,
         gradient=True,
     )
+
+
+def _is_output(tensor: Tensor, node: Any, slot: int) -> bool:
+    try:
+        return tensor.grad_fn is node and tensor.output_nr == slot
+    except RuntimeError:  # a view that was made without autograd, and changed since
+        return False
 
 
 def _input_role(node: Any, operator: Any, position: int) -> str:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import itertools
 import operator
 import sys
 import threading
@@ -25,6 +24,7 @@ from inbounds.diagnose.probe.walk import contents, members
 OBJECTS_SEARCHED = 200_000
 LONGEST_CONTAINER = 10_000
 NAMES_SHOWN = 3
+_PASSED_ON = ("args[", "kwargs[")  # by a wrapper, which knows no better name
 
 
 def running_frames() -> list[FrameType]:
@@ -44,6 +44,7 @@ class Names:
 
     def __init__(self, frames: list[FrameType] | None = None, in_libraries: bool = True) -> None:
         """`frames` are those of an earlier moment, which keep their variables while held."""
+        self._stack = frames or list(places.frames(sys._getframe(1)))
         frames = frames or running_frames()
         own = [frame for frame in reversed(frames) if places.is_users(frame.f_code.co_filename)]
         others = [frame for frame in frames if in_libraries and frame not in own]
@@ -57,7 +58,8 @@ class Names:
     def matching(self, test: Callable[[Tensor], bool]) -> dict[str, Tensor]:
         for known in (self._users, self._libraries):
             if found := {path: tensor for path, tensor in known if test(tensor)}:
-                return dict(itertools.islice(found.items(), NAMES_SHOWN))
+                telling = [path for path in found if not path.startswith(_PASSED_ON)] or [*found]
+                return {path: found[path] for path in telling[:NAMES_SHOWN]}
         return {}
 
     def describe(self, tensor: Tensor, role: str, picture: bool = True) -> TensorInfo:
@@ -76,7 +78,7 @@ class Names:
             made_at=places.origin_of(known),
             made_by=places.site_of(birthplace.library) if birthplace.library else None,
             module=self.module_at(birthplace),
-            samples=samples.held_by(known),
+            samples=samples.held_by(known) or samples.being_fetched(known, self._stack),
             picture=pictures.take(known) if picture else None,
         )
 

@@ -7,12 +7,13 @@ of elementwise operators, and no further: any other operator may reorder or mix 
 import dataclasses
 import functools
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.data import Subset, default_collate
+from torch.utils.data import Dataset, Subset, default_collate
 
 from inbounds._base.strides import extent
 from inbounds._compat import data_loader, operator_schemas
@@ -61,6 +62,22 @@ def held_by(tensor: Tensor) -> Samples | None:
     if step and tensor.stride(0) % size == 0 and len(rows[::step]) == len(tensor):
         return _selected(note.samples, rows[::step])
     return dataclasses.replace(_selected(note.samples, rows), order=ORDER_UNKNOWN)
+
+
+def being_fetched(tensor: Tensor, frames: Sequence[FrameType]) -> Samples | None:
+    """For a loader without workers: the sample that it is making, or collating from this tensor."""
+    for frame in reversed(frames):
+        for index, sample in data_loader.uncollated(frame):
+            parts = _tensors_of(sample, DEEPEST_BATCH)
+            if any(part is tensor for part in parts) and (indices := _as_integers(index)):
+                return Samples(indices)
+
+        code = frame.f_code
+        if code.co_name == "__getitem__" and code.co_argcount == 2:
+            dataset, index = (frame.f_locals.get(name) for name in code.co_varnames[:2])
+            if isinstance(dataset, Dataset) and len(indices := _as_integers(index)) == 1:
+                return Samples(indices, in_whole=_in_whole(dataset, indices))
+    return None
 
 
 def carry(call: Call, result: Any) -> None:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from inbounds.diagnose.report import Report
 
 SAMPLES_SHOWN = 8
+COMPILED_CODE = "compiled code"  # the kind of finding that names a region, and no tensor
 
 
 class Code(NamedTuple):
@@ -42,6 +43,8 @@ def title(report: "Report") -> str:
     """The verdict. Without a finding, it says how much was seen and what was left out."""
     if finding := report.finding:
         subject = f": {clipped(finding.tensor.label, 200)}" if finding.tensor else ""
+        if finding.kind == COMPILED_CODE and finding.call and not subject:
+            subject = f": `{clipped(finding.call.name, 200)}`"
         rank = "" if finding.rank is None else f" on rank {finding.rank}"
         return finding.kind.upper() + subject + rank + ("" if finding.sure else " (unsure)")
 

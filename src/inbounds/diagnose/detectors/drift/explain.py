@@ -30,7 +30,7 @@ from inbounds.diagnose.driver.detector import (
 from inbounds.diagnose.driver.runs import Run, Runner
 from inbounds.diagnose.model.findings import CallInfo, Finding
 from inbounds.diagnose.render import chapters
-from inbounds.diagnose.render.rows import call_place
+from inbounds.diagnose.render.rows import call_place, counted
 
 FIXED_ORDER = (
     "Float atomics are the usual cause. Use an implementation that adds in a fixed order, as "
@@ -156,8 +156,8 @@ def _notes(run: Run) -> Iterator[str]:
         yield f"Unseeded: {', '.join(sources)} drew random numbers with no seed, so runs differ."
 
     if totals and totals.not_repeated:
-        count = totals.not_repeated
-        yield f"{count:,} calls were not repeated: they raised, or were sparse, nested or huge."
+        calls = counted(totals.not_repeated, "call")
+        yield f"Not repeated for drift: {calls} that raised, or had sparse, nested or huge tensors."
 
     if run.last(RawLaunchWrote):
         yield "Raw kernels were checked for drift only where two runs fed them alike."

@@ -1,5 +1,6 @@
 """The replays: examine the call where a NaN or infinity began, and the call that it made fail."""
 
+import contextlib
 import dataclasses
 import math
 from typing import Any
@@ -122,12 +123,13 @@ class SourceReplay(CallReplay[ExamineSource]):
         if not call.is_third_party and (largest := _largest_when_widened(call)) is not None:
             return Cause.OVERFLOW if largest > limit else Cause.PRECISION, largest
 
-        for tensor, _ in self._inputs.values():
-            alias(tensor).fill_(HARMLESS)
-        try:
-            return Cause.UNKNOWN if self._outputs(call, call.invoke()) else Cause.VALUES, 0.0
-        except Exception:  # it has other demands on its values
-            return Cause.UNKNOWN, 0.0
+        for harmless in (HARMLESS, 2.0):
+            for tensor, _ in self._inputs.values():
+                alias(tensor).fill_(harmless)
+            with contextlib.suppress(Exception):  # it has other demands on its values
+                if not self._outputs(call, call.invoke()):
+                    return Cause.VALUES, 0.0
+        return Cause.UNKNOWN, 0.0
 
     def _examined(self, tensor: Tensor, info: TensorInfo, cause: Cause) -> Examined:
         position = self._first_bad(tensor)

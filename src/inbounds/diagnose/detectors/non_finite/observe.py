@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inbounds._compat import backward_graph, operator_schemas
+from inbounds._compat import backward_graph, operator_schemas, tensor_state
 from inbounds.diagnose.detectors.non_finite import marks, values
 from inbounds.diagnose.detectors.non_finite.marks import Mark, Moment
 from inbounds.diagnose.detectors.non_finite.messages import Arrived, Destination, FollowValues
@@ -80,7 +80,7 @@ class ValueObserver(Observer[FollowValues]):
     def _marked_arguments(self, call: Call) -> Marked:
         marked = []
         for tensor in effects.arguments(call):
-            if tensor.requires_grad and tensor.is_leaf:
+            if tensor.requires_grad and not tensor_state.is_view(tensor) and tensor.is_leaf:
                 self._meet_weight(call, tensor)
             if mark := marks.read(tensor):
                 marked.append((tensor, mark))

@@ -58,6 +58,20 @@ def test_the_line_that_makes_runs_differ_is_named_and_the_twin_is_clear(run, nam
     assert report.exit_code == 0 and "two runs agree" in drift_check(report).detail, report
 
 
+def test_a_fork_loses_the_seed_of_pythons_generator(diagnosis):
+    source = """
+import multiprocessing, random, torch
+def work():
+    torch.manual_seed(0)
+    torch.rand(2) * random.random()
+random.seed(0)
+worker = multiprocessing.get_context("fork").Process(target=work)
+worker.start(); worker.join()
+"""
+    finding = diagnosis(source, **OPTIONS).finding
+    assert "`random` is drawn from at script.py:4, and never seeded" in finding.what
+
+
 def test_a_script_that_means_to_differ_gets_neither_a_finding_nor_an_all_clear(diagnosis):
     source = "import time, torch\ntorch.manual_seed(time.time_ns())\ntorch.rand(3)"
     report = diagnosis(source, **OPTIONS)

@@ -37,7 +37,10 @@ def test_the_offending_tensor_and_its_line_are_named(name):
 @pytest.mark.parametrize("script", sorted(TRIAL.glob("healthy/*.py")), ids=lambda path: path.name)
 def test_a_healthy_script_is_cleared_by_every_detector(script):
     report = diagnosed(script)
-    assert report.exit_code == 0 and {check.status for check in report.checks} == {"clear"}
+    unclear = {check.detector: check.detail for check in report.checks if check.status != "clear"}
+    if script.name == "unseeded_policy.py":  # it means to differ, and that is said
+        assert "two runs have different weights" in unclear.pop("drift")
+    assert report.exit_code == 0 and not unclear
 
 
 @pytest.mark.parametrize(

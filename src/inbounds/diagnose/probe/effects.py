@@ -8,6 +8,7 @@ from torch import Tensor
 
 from inbounds._base.strides import extent
 from inbounds._compat import operator_schemas
+from inbounds.diagnose.probe import gpu
 from inbounds.diagnose.probe.calls import Call
 from inbounds.diagnose.probe.tensors import tensors_in
 
@@ -40,6 +41,12 @@ def results(call: Call, result: Any) -> list[Tensor]:
 def written(call: Call, result: Any) -> list[Tensor]:
     """Its results and the arguments that it may have changed, each once."""
     return list({id(each): each for each in (*results(call, result), *changed(call))}.values())
+
+
+def wait_for(call: Call) -> None:
+    """Its results are about to be read, and a copy to the host may still be under way."""
+    if call.name in (operator_schemas.TO_COPY, "aten::copy_"):
+        gpu.fault()
 
 
 def allocates_only(name: str) -> bool:

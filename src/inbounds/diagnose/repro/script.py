@@ -76,12 +76,12 @@ def _body(saved: TensorsSaved, spelled: CallSpelled, symptom: Symptom) -> str:
             [*lines, spelled.expression, *["torch.cuda.synchronize()"] * saved.uses_gpu]
         )
 
-    written = "".join(f", {name}" for name in saved.written)
+    outputs = f"[*results, {', '.join(saved.written)}]" if saved.written else "results"
     return "\n".join(
         [
             *lines,
             f"result = {spelled.expression}",
             "results = result if isinstance(result, (list, tuple)) else [result]",
-            f"return [each for each in [*results{written}] if torch.is_tensor(each)]",
+            f"return [each for each in {outputs} if torch.is_tensor(each)]",
         ]
     )

@@ -148,16 +148,15 @@ def _launch_finding(launch: RawLaunchWrote) -> Finding:
 
 def _notes(run: Run) -> Iterator[str]:
     """Reasons for runs to differ that are no bug in any call."""
-    totals = run.last(RepeatsEnded)
+    totals = run.all(RepeatsEnded)  # one for each process
     sources = [call_place(event.call) for event in run.all(DrewUnseeded)]
-    if totals:
-        sources += [f"`{name}`" for name in totals.unseeded_modules]
-    if sources:
-        yield f"Unseeded: {', '.join(sources)} drew random numbers with no seed, so runs differ."
+    sources += [f"`{name}`" for each in totals for name in each.unseeded_modules]
+    if named := ", ".join(dict.fromkeys(sources)):
+        yield f"Unseeded: {named} drew random numbers with no seed, so runs differ."
 
-    if totals and totals.not_repeated:
-        calls = counted(totals.not_repeated, "call")
-        yield f"Not repeated for drift: {calls} that raised, or had sparse, nested or huge tensors."
+    if number := sum(each.not_repeated for each in totals):
+        count = counted(number, "call")
+        yield f"Not repeated for drift: {count} that raised, or had sparse, nested or huge tensors."
 
     if run.last(RawLaunchWrote):
         yield "Raw kernels were checked for drift only where two runs fed them alike."

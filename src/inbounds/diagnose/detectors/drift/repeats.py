@@ -70,6 +70,7 @@ def repeating(call: Call) -> Iterator[Repeat]:
         nonlocal written
         restore()
         outputs = _results(call.invoke())
+        effects.wait_for(call)
         if written is None:
             written = snapshot.written()
         outputs += [arguments[i] for i in written]

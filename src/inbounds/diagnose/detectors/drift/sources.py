@@ -123,6 +123,8 @@ class Sources:
             return function(*args, **kwargs)
 
         reseed()
+        if module is random:  # which a fork seeds anew
+            os.register_at_fork(after_in_child=reseed)
         generator = module.random.__self__
         for name, member in list(vars(module).items()):
             if name not in _NO_DRAWS and getattr(member, "__self__", None) is generator:

@@ -64,6 +64,7 @@ class TraceObserver(Observer[TraceRun]):
         given = effects.arguments(call) if self.request.in_detail else []
         before = tuple(_checksum([tensor]) for tensor in given)
         result = self._make_steadily(call, proceed)
+        effects.wait_for(call)
 
         # PyTorch passes its scratch space around as bytes, after the real results.
         written = effects.written(call, result)

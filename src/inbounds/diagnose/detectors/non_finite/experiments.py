@@ -19,7 +19,7 @@ from inbounds.diagnose.detectors.non_finite.messages import (
 )
 from inbounds.diagnose.model.findings import TensorInfo
 from inbounds.diagnose.probe import effects, places
-from inbounds.diagnose.probe.calls import Call
+from inbounds.diagnose.probe.calls import Call, parameter_names
 from inbounds.diagnose.probe.gradients import as_gradient
 from inbounds.diagnose.probe.names import Names
 from inbounds.diagnose.probe.observer import Proceed
@@ -103,6 +103,7 @@ class SourceReplay(CallReplay[ExamineSource]):
             _operand(tensor, info, shape, position if is_elementwise else None)
             for tensor, info in self._inputs.values()
         )
+        operands += _numbers(call) if is_elementwise else ()
         cause, largest = self._cause(call, limit)
         examined = dataclasses.replace(
             examined, operands=operands, cause=cause, largest=largest, limit=limit
@@ -209,6 +210,16 @@ def _largest_when_widened(call: Call) -> float | None:
     results += [wide.get(id(tensor), tensor) for tensor in effects.changed(call)]
     ends = [abs(end) for each in filter(values.has_floats, results) for end in values.bounds(each)]
     return max(ends) if ends and all(map(math.isfinite, ends)) else None
+
+
+def _numbers(call: Call) -> tuple[Operand, ...]:
+    """The arguments that are plain numbers, such as a divisor or an exponent."""
+    named = zip(parameter_names(call.operator), call.args, strict=False)
+    return tuple(
+        Operand(f"argument `{name}`", value, value, is_finite=True, at_position=None)
+        for name, value in named
+        if type(value) in (int, float)
+    )
 
 
 def _operand(

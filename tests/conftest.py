@@ -16,9 +16,10 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 
 from hypothesis import settings  # noqa: E402
 
+from inbounds._compat import memory  # noqa: E402
 from tests.interpreter import speed_up  # noqa: E402
 from tests.poison import poisoned  # noqa: E402
-from tests.support import TARGETS, forget_plans, plan_caches  # noqa: E402
+from tests.support import TARGETS, forget_plans  # noqa: E402
 
 speed_up()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -45,8 +46,7 @@ def seeded_and_poisoned(monkeypatch):
     """Seed PyTorch, and fill what a launcher allocates with junk, so unwritten elements show."""
     torch.manual_seed(0)
     forget_plans()
-    for cache in plan_caches():
-        monkeypatch.setattr(cache, "function", poisoned(cache.function))
+    monkeypatch.setattr(memory, "allocator_for", poisoned(memory.allocator_for))
 
 
 @pytest.fixture(params=TARGETS, ids=str)

@@ -2,22 +2,14 @@
 
 import math
 
-from inbounds._compat.dispatch import DispatchMode
+import torch
 
 
-class Poison(DispatchMode):
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        result = func(*args, **(kwargs or {}))
-        if "empty" in func.name() and result.numel():
-            result.fill_(math.nan if result.is_floating_point() else 12345)
-        return result
+def poisoned(allocator_for):
+    """`memory.allocator_for`, but each tensor comes full of junk."""
 
+    def allocate(device, shape, strides, dtype):
+        junk = math.nan if dtype.is_floating_point else 0xFF if dtype == torch.uint8 else 12345
+        return allocator_for(device)(shape, strides, dtype).fill_(junk)
 
-def poisoned(function):
-    """`function`, with junk in each tensor that it gets from any of the `empty` operators."""
-
-    def call(*arguments):
-        with Poison():
-            return function(*arguments)
-
-    return call
+    return lambda device: lambda *arguments: allocate(device, *arguments)

@@ -18,12 +18,12 @@ from inbounds._compat import dispatch
 from tests.support import CPU, INTERPRETER, METHODS, forget_plans, scatter_method
 
 simulated = pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU really runs out")
-EARLIER_CALLS = {"first": 0, "recorded": 1, "played": 2}
+EARLIER_CALLS = {"first": 0, "played": 1}
 
 
 @pytest.fixture(autouse=True)
 def seeded_and_poisoned():
-    """Overrides the fixture that wraps the launchers, and turns the garbage collector off."""
+    """Overrides the fixture that poisons allocations, and turns the garbage collector off."""
     forget_plans()
     gc.disable()
     yield

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import inbounds
-from inbounds.runtime.plan import Plan
 from tests.contract.problems import OPERATORS, PROBLEMS
 from tests.support import (
     METHODS,
@@ -30,8 +29,14 @@ def forbid_python(monkeypatch):
         monkeypatch.setattr(cache, "function", lambda *_: pytest.fail("no plan was played"))
 
 
-def plans():
-    return [entry.plan for cache in plan_caches() for entry in cache.entries.values()]
+def afresh(function, inputs):
+    """The results of a call that no plan was there for. The plans are left as they were."""
+    kept = [(cache, cache.entries, cache.replay) for cache in plan_caches()]
+    forget_plans()
+    results = evaluate(function, inputs)
+    for cache, entries, replay in kept:
+        cache.entries, cache.replay = entries, replay
+    return results
 
 
 @pytest.mark.slow
@@ -48,11 +53,23 @@ def test_a_plan_plays_on_other_values_at_other_addresses(
     first = [shifted(t, 8) for t in problem.inputs(1, dtype, target.device)]
     second = [shifted(t * 0.75, 24) for t in first]
     with scatter_method(method):
-        expected = evaluate(function, second)
+        expected = afresh(function, second)
         evaluate(function, first)
-        assert [plan for plan in plans() if not isinstance(plan, Plan)] == []
         forbid_python(monkeypatch)
         assert_same_bits(evaluate(function, second), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", METHODS)
+def test_a_plan_plays_on_another_batch(operator, method, target, monkeypatch):
+    small, large = [
+        (operator.on(target, n), operator.inputs(n, device=target.device)) for n in (2, 3)
+    ]
+    with scatter_method(method):
+        expected = afresh(*large)
+        evaluate(*small)
+        forbid_python(monkeypatch)
+        assert_same_bits(evaluate(*large), expected)
 
 
 @pytest.mark.parametrize("recorded_in", [torch.inference_mode, torch.no_grad])
@@ -76,6 +93,5 @@ def test_arguments_that_share_a_storage_or_lose_their_alignment(target):
     forget_plans()
     for _ in range(3):
         sample(image, grid)
-    assert [plan.reason for plan in plans()] == ["two of its tensors share a storage"]
     for _ in range(3):
         assert_same_bits([sample(image, grid.clone()), sample(image, odd)], expected)

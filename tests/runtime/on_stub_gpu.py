@@ -1,10 +1,11 @@
 """Compile and launch every kernel with no GPU. Usage: on_stub_gpu.py CAPABILITY DTYPE [brief].
 
-It checks that a plan tells the driver exactly what the Python did. It prints the kernels' names,
+It checks that the player tells the driver exactly what Triton did. It prints the kernels' names,
 and how many more compilations other batch and image sizes took. A brief run, for a second GPU
 and dtype, takes each operator and each method once, and leaves the sizes out.
 """
 
+import contextlib
 import ctypes
 import sys
 from unittest import mock
@@ -12,15 +13,13 @@ from unittest import mock
 import pytest
 import torch
 import triton
-from triton.runtime.jit import JITFunction
 
 import inbounds
-from inbounds.runtime import launch
-from inbounds.runtime.plan import Batch, Call, Launch, Refusal
-from inbounds.runtime.plan_cache import PlanCache
+from inbounds.runtime.plans.cache import PlanCache
+from inbounds.runtime.plans.plan import Plan
 from tests.contract.problems import BY_NAME, OPERATORS, PROBLEMS
 from tests.runtime.stub_gpu import StubGPU
-from tests.runtime.test_plan_cache import bare_launch, only_plan, square
+from tests.runtime.test_plan_cache import square
 from tests.support import INTERPRETER, METHODS, evaluate, forget_plans, scatter_method
 
 
@@ -50,63 +49,81 @@ def assert_same_but_for_workspaces(got, want):
     assert all(map(same, got[1], want[1]))
 
 
-def check_replay(gpu, function, inputs):
-    for cached in launch.KERNELS.values():
-        cached.compiled.clear()
-    first = launches_of(gpu, function, inputs)
-    with mock.patch.object(JITFunction, "run", side_effect=AssertionError("Triton was asked")):
-        assert launches_of(gpu, function, inputs) == first  # while a plan is recorded
-        with mock.patch.object(Launch, "play", side_effect=AssertionError("not in a batch")):
-            assert_same_but_for_workspaces(launches_of(gpu, function, inputs), first)
+@contextlib.contextmanager
+def only_scripts():
+    with mock.patch.object(Plan, "play", side_effect=AssertionError("Python played a plan")):
+        yield
 
-        forget_plans()
-        with mock.patch("inbounds.runtime.batching.load_player", return_value=None):
-            assert [launches_of(gpu, function, inputs) for _ in range(3)] == [first] * 3
+
+def check_replay(gpu, function, inputs):
+    forget_plans()
+    first = launches_of(gpu, function, inputs)
+    with only_scripts():
+        assert_same_but_for_workspaces(launches_of(gpu, function, inputs), first)
+
+    forget_plans()
+    with mock.patch("inbounds.runtime.plans.player.load_player", return_value=None):
+        assert [launches_of(gpu, function, inputs) for _ in range(2)] == [first] * 2
     assert any(isinstance(value, tuple) for value in first[0][0].arguments)  # addresses were found
 
 
-def check_that_a_batch_zeroes_and_reports_errors():
+def check_other_sizes(gpu, dtype):
+    """A script that was made for one size does for another what a new plan would."""
+    pairs = zip(calls_at_size(3, 35, 37, dtype), calls_at_size(3, 36, 41, dtype), strict=True)
+    for (function, inputs), (_, larger) in pairs:
+        forget_plans()
+        wanted = launches_of(gpu, function, larger)
+        forget_plans()
+        launches_of(gpu, function, inputs)
+        with only_scripts():
+            assert_same_but_for_workspaces(launches_of(gpu, function, larger), wanted)
+
+
+def check_that_a_script_zeroes_and_reports_errors():
     def zeroes_a_part(x):
-        out = x + 1
+        out = x.clone().add_(x)
         out[1:3].zero_()
         square(x)
-        return out
+        return [out]
 
     cache, x = PlanCache(zeroes_a_part, ["x"]), torch.ones(4)
-    assert [cache(x).tolist() for _ in range(3)] == [[2, 0, 0, 2]] * 3
-    assert [type(step) for step, _ in only_plan(cache).steps] == [Call, Batch]
+    assert cache((x,), ())[0].tolist() == cache.replay((x,), ())[0].tolist() == [2, 0, 0, 2]
+
+    shrunk = x.clone()
+    shrunk.untyped_storage().resize_(8)
+    negated = torch.complex(x, x).conj().imag
+    nested = torch.nested.nested_tensor([x], layout=torch.jagged)
+    for special in (shrunk, negated, nested, x.to_sparse(), x.to("meta"), None):
+        assert cache.replay((special,), ()) is None
 
     status = ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "launch_status")
     status.value = 700
     with pytest.raises(RuntimeError, match="CUDA error: the stub driver"):
-        cache(x)
+        cache((x,), ())
     status.value = 0
 
 
-def check_that_a_bare_launch_is_refused(gpu):
-    cache = PlanCache(bare_launch, ["x"])
-    gpu.start([])
-    for _ in range(4):
-        cache(torch.ones(2))
-    assert only_plan(cache) == Refusal("it calls data_ptr") and len(gpu.launches) == 4
-
-
-def at_size(batch, height, width, dtype):
+def calls_at_size(batch, height, width, dtype):
     def new(*shape):
         return torch.zeros(batch, *shape, dtype=dtype)
 
-    evaluate(
+    yield (
         lambda *tensors: inbounds.grid_sample(*tensors, align_corners=True, backend="triton"),
         [new(3, height, width), new(height, width, 2)],
     )
-    evaluate(
+    yield (
         lambda *tensors: inbounds.deform_conv2d(*tensors, padding=1, backend="triton"),
         [new(4, height, width), new(18, height, width), torch.zeros(4, 4, 3, 3, dtype=dtype)],
     )
-    evaluate(
+    yield (
         lambda *tensors: inbounds.dcnv4(*tensors, groups=2, backend="triton"),
         [new(height, width, 16), new(height, width, 56)],
     )
+
+
+def at_size(*size_and_dtype):
+    for call in calls_at_size(*size_and_dtype):
+        evaluate(*call)
 
 
 def cases(is_brief):
@@ -129,14 +146,14 @@ def main(capability, dtype, is_brief):
             check_replay(gpu, problem.on(INTERPRETER), problem.inputs(dtype=dtype))
     assert all(kernel.asm["cubin"] for kernel in gpu.kernels.values())
     print("compiled:", *sorted({kernel.name for kernel in gpu.kernels.values()}))
-    check_that_a_bare_launch_is_refused(gpu)
-    check_that_a_batch_zeroes_and_reports_errors()
+    check_that_a_script_zeroes_and_reports_errors()
     if is_brief:
         return
 
     # An image at a time, so that at odd sizes a chunk of the batch starts at an odd address.
     with mock.patch("inbounds.ops.deform_conv2d.kernels.LARGEST_WORKSPACE", 0):
         at_size(3, 32, 48, dtype)
+        check_other_sizes(gpu, dtype)
         before = len(gpu.kernels)
         for size in ((1, 35, 37), (3, 35, 37), (16, 64, 65), (2, 1, 1100), (2, 257, 259)):
             at_size(*size, dtype)

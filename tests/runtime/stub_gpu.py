@@ -10,6 +10,7 @@ import triton
 from triton.backends.nvidia.driver import CudaDriver
 from triton.compiler import CompiledKernel
 
+import inbounds._compat.cuda
 import inbounds._compat.triton
 
 
@@ -49,7 +50,8 @@ class StubGPU:
         driver.get_current_stream = lambda device: self.stream
         driver.get_device_capability = lambda device: divmod(capability, 10)
         triton.runtime.driver.set_active(driver)
-        inbounds._compat.triton.INTERPRETED = True  # lets CPU tensors through
+        inbounds._compat.triton.RUNS_ON_THE_CPU = True
+        inbounds._compat.cuda.current_device = lambda: 0
 
         self._callback = OnLaunch(self._on_launch)
         slot = ctypes.c_void_p.in_dll(ctypes.CDLL("libcuda.so.1"), "on_launch")

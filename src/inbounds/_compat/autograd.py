@@ -24,10 +24,17 @@ def has_tangent(tensor: Tensor) -> bool:
     return forward_ad.unpack_dual(tensor).tangent is not None
 
 
+def may_be_transformed() -> bool:
+    """Whether forward mode or a torch.func transform is on. Where we cannot tell, yes."""
+    if _HAS_DUAL_LEVEL and _are_transforms_active is not None:
+        return forward_ad._current_level >= 0 or _are_transforms_active()
+    return True
+
+
 def is_transformed(tensors: Sequence[Tensor | None]) -> bool:
     """Whether a call with these is made in forward mode, or inside a torch.func transform."""
     if _HAS_DUAL_LEVEL and _are_transforms_active is not None:
-        return forward_ad._current_level >= 0 or _are_transforms_active()
+        return may_be_transformed()
     given = [tensor for tensor in tensors if tensor is not None]
     can_unwrap = not torch.compiler.is_compiling()
     if can_unwrap and any(torch.func.debug_unwrap(tensor) is not tensor for tensor in given):

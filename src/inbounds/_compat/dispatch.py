@@ -1,10 +1,10 @@
 """What stands between a Python call and a kernel in PyTorch's dispatcher."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.overrides import has_torch_function
 
 from inbounds._compat.probe import private
 
@@ -24,7 +24,7 @@ _CAN_TELL = None not in (_count_modes, _has_storage, _is_zero, _is_functional)
 _CAN_SET_ASIDE = all(
     (_count_function_modes, _function_mode_at, _DefaultDevice, without_top_function_mode)
 )
-_PLAIN = (Tensor, torch.nn.Parameter)
+_PLAIN = frozenset((Tensor, torch.nn.Parameter, type(None)))
 
 
 class DispatchMode(_DispatchMode or object):  # type: ignore[misc]
@@ -35,18 +35,25 @@ class DispatchMode(_DispatchMode or object):  # type: ignore[misc]
         return False
 
 
+def has_no_mode_or_subclass(tensors: Sequence[Tensor | None]) -> bool:
+    """Nor a tracer. Where we cannot tell, the answer is no."""
+    if not _CAN_TELL or has_torch_function(tensors) or _count_modes() or _is_tracing():
+        return False
+    return _PLAIN.issuperset(map(type, tensors))
+
+
 def only_calls_the_kernel(tensors: Sequence[Tensor | None]) -> bool:
     """Whether no tracer, dispatch mode or special tensor would act on an operator with these.
 
     Where we cannot tell, the answer is no. The call then goes through the dispatcher, which is
     slower and always right.
     """
-    if not _CAN_TELL or _count_modes() or _is_tracing():
+    if not has_no_mode_or_subclass(tensors):
         return False
     for tensor in tensors:
         if tensor is None:
             continue
-        if type(tensor) not in _PLAIN or not _has_storage(tensor) or tensor.is_nested:
+        if not _has_storage(tensor) or tensor.is_nested:
             return False
         if tensor.is_neg() or _is_zero(tensor) or _is_functional(tensor):
             return False
@@ -58,12 +65,3 @@ def has_only_a_default_device() -> bool:
     if torch.compiler.is_compiling() or not _CAN_SET_ASIDE or _count_function_modes() != 1:
         return False
     return type(_function_mode_at(0)) is _DefaultDevice
-
-
-@contextlib.contextmanager
-def _autocast_off() -> Iterator[None]:
-    with torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
-        yield
-
-
-autocast_off = private("torch._C:_DisableAutocast", _autocast_off)

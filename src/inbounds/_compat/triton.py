@@ -1,8 +1,8 @@
 """Triton below `kernel[grid](...)`. Only code that launches kernels imports this."""
 
-import functools
 import os
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import triton
@@ -10,12 +10,13 @@ import triton
 from inbounds._compat.cuda import DriverKernel
 from inbounds._compat.probe import private
 
-# The releases whose launcher is known to take the arguments that `relauncher` gives it.
-KNOWN_LAUNCHERS = ("3.6.", "3.7.", "3.8.")
+# The releases whose kernels are known to take the parameters that `for_driver` lists.
+KNOWN_RELEASES = ("3.6.", "3.7.", "3.8.")
 
 INTERPRETED: bool = private(
     "triton.knobs:runtime.interpret", os.environ.get("TRITON_INTERPRET") == "1"
 )
+RUNS_ON_THE_CPU = INTERPRETED
 _SPECIAL_NEEDS = (
     "global_scratch_size",
     "profile_scratch_size",
@@ -24,49 +25,51 @@ _SPECIAL_NEEDS = (
     "instrumentation_mode",
 )
 _driver = private("triton.runtime.driver:driver")
+_compile_module = private("triton.runtime.build:compile_module_from_src")
 
 
-def relauncher(compiled: Any) -> Callable[..., None] | None:
-    """A function that launches what `kernel[grid](...)` returned again, or None if we know of none.
+def is_known() -> bool:
+    """Whether kernels are compiled, by a release that we can go below."""
+    has_all = None not in (_driver, _compile_module)
+    return has_all and not INTERPRETED and triton.__version__.startswith(KNOWN_RELEASES)
 
-    It takes the number of programs, and then all the kernel's arguments in order. A tensor may be
-    given by its address. It skips Triton's search for the compiled kernel, and its launch hooks.
-    """
-    if not triton.__version__.startswith(KNOWN_LAUNCHERS):
-        return None
-    try:
-        launcher, metadata, handle = compiled.run, compiled.packed_metadata, compiled.function
-        stream_of, device = _driver.active.get_current_stream, _driver.active.get_current_device()
-    except AttributeError:  # as in the interpreter, which compiles nothing
-        return None
 
-    def relaunch(programs: int, *arguments: Any) -> None:
-        launcher(programs, 1, 1, stream_of(device), handle, metadata, None, None, None, *arguments)
-
-    return relaunch
+def compile_ahead(function: Any, arguments: dict[str, Any]) -> None:
+    """Do all that the first launch of a kernel would, but launch. Any thread may call this."""
+    function.warmup(grid=(1,), **arguments).run  # noqa: B018 - it builds the launcher
 
 
 def for_driver(compiled: Any) -> DriverKernel | None:
-    """For a kernel that has a `relauncher`. None unless it is a plain one, on an NVIDIA GPU."""
-    metadata, types = compiled.metadata, list(compiled.src.signature.values())
+    """For what `kernel[grid](...)` returned. None unless it is a plain one, on an NVIDIA GPU."""
+    if compiled is None or not is_known():
+        return None
+    metadata = compiled.metadata
     if metadata.target.backend != "cuda" or metadata.num_ctas != 1:
         return None
     if any(getattr(metadata, name, None) for name in _SPECIAL_NEEDS):
         return None
-    passed = tuple(position for position, kind in enumerate(types) if kind != "constexpr")
-    if not all(str(types[position]).startswith(("*", "i32", "i64")) for position in passed):
+    passed = {name: kind for name, kind in compiled.src.signature.items() if kind != "constexpr"}
+    if not all(str(kind).startswith(("*", "i32", "i64")) for kind in passed.values()):
         return None
-    device = _driver.active.get_current_device()
     return DriverKernel(
         compiled=compiled,
         function=compiled.function,
         threads=32 * metadata.num_warps,
         shared_bytes=metadata.shared,
-        passed=passed,
+        parameters=tuple(passed),
         null_parameters=2,  # two kinds of scratch memory
-        device=device,
-        current_stream=functools.partial(_driver.active.get_current_stream, device),
+        device=_driver.active.get_current_device(),
     )
+
+
+def stream_getter() -> Callable[[int], int]:
+    """The function that gives a GPU's current stream, as the driver knows it."""
+    return _driver.active.get_current_stream
+
+
+def build_extension(source: str, name: str) -> ModuleType:
+    """Compile and import a Python extension in C, and keep it in Triton's cache."""
+    return _compile_module(src=source, name=name, libraries=["dl"])
 
 
 def source_digest(function: Any) -> str:

@@ -9,6 +9,11 @@ def cdiv(total: int, part: int) -> int:
     return -(-total // part)
 
 
+def starts_of(total: int, part: int) -> list[int]:
+    """`range(0, total, part)`, which ties a plan only to the number of parts."""
+    return [number * part for number in range(cdiv(total, part))]
+
+
 def next_power_of_2(at_least: int) -> int:
     return 1 << max(at_least - 1, 0).bit_length()
 

@@ -10,9 +10,9 @@ from torch import Tensor
 from inbounds._base.backend_variable import BACKENDS, VARIABLE, chosen_by_environment
 from inbounds._base.backend_variable import Backend as Backend
 from inbounds._base.errors import ArgumentError, one_of
-from inbounds._compat.autograd import is_transformed
+from inbounds._compat.autograd import is_transformed, may_be_transformed
 from inbounds._compat.compiler import run_while_tracing
-from inbounds._compat.dispatch import only_calls_the_kernel
+from inbounds._compat.dispatch import has_no_mode_or_subclass, only_calls_the_kernel
 from inbounds._compat.environment import quick_getter
 from inbounds.runtime import triton_health
 from inbounds.runtime.exporting import for_onnx
@@ -61,6 +61,24 @@ def meaning_of_auto() -> str:
 
 def is_plain_eager(tensors: Sequence[Tensor | None]) -> bool:
     """Whether the dispatcher would do nothing but call us: no tracer, mode or tensor subclass."""
-    if torch.compiler.is_compiling() or torch.overrides.has_torch_function(tensors):
+    return not torch.compiler.is_compiling() and only_calls_the_kernel(tensors)
+
+
+def may_replay(backend: str, tensors: Sequence[Tensor | None]) -> bool:
+    """Whether a call may go straight to the player, which has its own doubts about the tensors.
+
+    The player has scripts only for calls that have gone to Triton before. So a yes needs no more
+    than that nothing has since come up that would send them elsewhere.
+    """
+    if not is_unwatched(tensors):
         return False
-    return only_calls_the_kernel(tensors)
+    if backend == "auto":
+        return not (_variable_is_set() or any(triton_health.tried.values()))
+    return backend == "triton"
+
+
+def is_unwatched(tensors: Sequence[Tensor | None]) -> bool:
+    """The part of `is_plain_eager` that is quick to ask, and that no transform is at work."""
+    if torch.compiler.is_compiling() or may_be_transformed():
+        return False
+    return has_no_mode_or_subclass(tensors)

@@ -9,7 +9,7 @@ from torch import Tensor
 from inbounds._base.errors import ArgumentError
 from inbounds._compat.autograd import executes_every_node, has_tangent, quick_apply, will_execute
 from inbounds.runtime.autocast import without_autocast
-from inbounds.runtime.backends import is_plain_eager
+from inbounds.runtime.backends import is_plain_eager, is_unwatched
 from inbounds.runtime.launchers import Launchers, only_wanted
 from inbounds.runtime.registration import register
 
@@ -24,51 +24,54 @@ class Derivatives:
         self.backward_op = register(
             f"{name}_backward",
             self.signature.backward_schema,
-            implementation=launchers.backward.__call__,
+            implementation=launchers.gradients,
             fake=launchers.empty_gradients,
             save=self._save_for_second,
             derivative=self._second,
         )
 
         def forward(ctx: Any, *arguments: Any) -> Any:
-            output = launchers.forward(*arguments)
-            self.save(ctx, arguments, output)
+            ctx.save_for_backward(*arguments[:-1])
+            ctx.constants, output = arguments[-1]
             return output
 
         def backward(ctx: Any, *grads: Tensor) -> Gradients:
             return self.first(ctx, *grads)
 
-        # What the forward op does in plain eager mode, without the cost of the dispatcher.
+        # `attach(*tensors, (constants, output))` gives a finished output its place in the graph,
+        # as the forward op would have, without the cost of the dispatcher.
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-        self.apply = quick_apply(type(f"inbounds_{name}_", (torch.autograd.Function,), methods))
+        self.attach = quick_apply(type(f"inbounds_{name}_", (torch.autograd.Function,), methods))
 
     def save(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         ctx.save_for_backward(*inputs[: self.signature.tensors])
         ctx.constants = inputs[self.signature.tensors :]
 
     def first(self, ctx: Any, *grads: Tensor) -> Gradients:
-        signature = self.signature
-        grads = grads[: signature.outputs]
-        for grad in grads:
+        signature, saved, wanted = self.signature, ctx.saved_tensors, 0
+        for index in _asked_for(ctx, saved[: signature.inputs]):
+            wanted |= 1 << index
+        tensors, constants = grads[: signature.outputs] + saved, (*ctx.constants, wanted)
+
+        gradients = None
+        if is_unwatched(tensors) and not torch.is_grad_enabled():
+            gradients = self.launchers.backward.replay(tensors, constants)
+        if gradients is None:
+            gradients = self._first_in_full(tensors, constants)
+        return gradients + (None,) * (len(ctx.needs_input_grad) - signature.inputs)
+
+    def _first_in_full(self, tensors: tuple[Tensor, ...], constants: tuple[Any, ...]) -> Gradients:
+        for grad in tensors[: self.signature.outputs]:
             if has_tangent(grad):
                 raise ArgumentError(
                     "`grad` has a forward-mode tangent, which the Triton kernels would drop. Run "
                     "the forward pass inside the same dual_level(), or pass backend='reference'."
                 )
-
-        saved, wanted = ctx.saved_tensors, 0
-        for index in (asked := _asked_for(ctx, saved[: signature.inputs])):
-            wanted |= 1 << index
-        tensors = grads + saved
         if not torch.is_grad_enabled() and is_plain_eager(tensors):
-            gradients = self.launchers.backward(*tensors, *ctx.constants, wanted)
-        else:
-            gradients = self.backward_op(*tensors, *ctx.constants, wanted)
-
-        results: list[Tensor | None] = [None] * (len(saved) + len(ctx.constants))
-        for index in asked:
-            results[index] = gradients[index] if signature.inputs > 1 else gradients
-        return tuple(results)
+            return self.launchers.backward(*self.launchers.backward.split(tensors + constants))
+        gradients = self.backward_op(*tensors, *constants)
+        gradients = gradients if self.signature.inputs > 1 else [gradients]
+        return tuple(only_wanted(gradients, constants[-1]))
 
     def _save_for_second(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         tensors = self.signature.outputs + self.signature.tensors

@@ -3,85 +3,35 @@
 import functools
 import inspect
 from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from inbounds._base.errors import ArgumentError
 from inbounds._compat import triton as compat
-from inbounds._compat.cuda import DriverKernel
-from inbounds.runtime.recorder import current
+from inbounds.runtime.plans.placeholder import Placeholder
+from inbounds.runtime.plans.sizes import Size
+from inbounds.runtime.variants import Pointer, variant_of
 
 
-class Compiled(NamedTuple):
-    """The ways to launch one compiled form of a kernel without asking Triton."""
-
-    relaunch: Callable[..., None]
-    for_driver: DriverKernel | None
-    kernel: Any  # holding it keeps its code loaded on the GPU
+@functools.cache
+def _types_of(function: Callable[..., None]) -> dict[str, Any]:
+    return {name: p.annotation for name, p in inspect.signature(function).parameters.items()}
 
 
-class Options(NamedTuple):
-    num_warps: int
-    max_registers: int | None
+def _is_integer(annotation: Any) -> bool:
+    return annotation is tl.int32 or annotation is tl.int64
 
 
-class Kernel:
-    """A Triton kernel, and the forms of it that have been compiled."""
-
-    def __init__(self, function: Callable[..., None], any_alignment: tuple[str, ...]) -> None:
-        parameters = inspect.signature(function).parameters.values()
-        sizes = [p.name for p in parameters if p.annotation is tl.int32 or p.annotation is tl.int64]
-        self.names = [p.name for p in parameters]
-        self.constants = [p.name for p in parameters if p.annotation is tl.constexpr]
-        self.pointers = [name for name in self.names if name not in sizes + self.constants]
-        self.jit = triton.jit(
-            function, do_not_specialize=sizes, do_not_specialize_on_alignment=any_alignment
-        )
-        self.compiled: dict[tuple[Any, ...], Compiled] = {}
-
-    def form_of(self, options: Options, arguments: dict[str, Any]) -> tuple[Any, ...]:
-        """All that decides which compiled form a launch needs."""
-        form = [options, *[arguments.get(name) for name in self.constants]]
-        for name in self.pointers:
-            value: Any = arguments.get(name)
-            is_tensor = isinstance(value, Tensor)
-            form.append(
-                (value.dtype, value.device, not value.data_ptr() % 16) if is_tensor else value
-            )
-        return tuple(form)
-
-    def launch(self, programs: int, options: Options, arguments: dict[str, Any]) -> Compiled | None:
-        """Returns the form that it launched, if we know how to launch that again."""
-        form = self.form_of(options, arguments)
-        compiled = self.compiled.get(form)
-        if compiled is not None:
-            compiled.relaunch(programs, *[arguments[name] for name in self.names])
-            return compiled
-
-        result = self.ask_triton(programs, options, **arguments)
-        relaunch = compat.relauncher(result)
-        if relaunch is None or len(arguments) < len(self.names):  # some have defaults
-            return None
-        self.compiled[form] = Compiled(relaunch, compat.for_driver(result), result)
-        return self.compiled[form]
-
-    def ask_triton(self, programs: int, options: Options, /, **arguments: Any) -> Any:
-        if options.max_registers and torch.version.hip is None:
-            arguments["maxnreg"] = options.max_registers
-        start = self.jit[(programs,)]
-        return start(num_warps=options.num_warps, enable_fp_fusion=False, **arguments)
-
-
-KERNELS: dict[tuple[Any, ...], Kernel] = {}
-
-
-def _kernel_for(function: Callable[..., None], any_alignment: tuple[str, ...]) -> Kernel:
-    key = (function, any_alignment)
-    return KERNELS.get(key) or KERNELS.setdefault(key, Kernel(function, any_alignment))
+@functools.cache
+def _jit(function: Callable[..., None], any_alignment: tuple[str, ...]) -> Any:
+    sizes = [name for name, annotation in _types_of(function).items() if _is_integer(annotation)]
+    return triton.jit(
+        function, do_not_specialize=sizes, do_not_specialize_on_alignment=any_alignment
+    )
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -89,7 +39,7 @@ def kernel(function: Callable[..., None]) -> Any:
 
     Triton would otherwise compile again whenever a size became 1 or a multiple of 16.
     """
-    return _kernel_for(function, ()).jit
+    return _jit(function, ())
 
 
 def launch(
@@ -119,19 +69,46 @@ def launch(
     """
     if not programs:
         return
-    chosen, recorder = _kernel_for(function.fn, any_alignment), current.recorder
-    options = Options(num_warps, max_registers)
-    if recorder is None:
-        chosen.launch(programs, options, arguments)
-        return
+    jit, types = _jit(function.fn, any_alignment), _types_of(function.fn)
+    constants: dict[str, Any] = {"num_warps": int(num_warps), "enable_fp_fusion": False}
+    if max_registers and torch.version.hip is None:
+        constants["maxnreg"] = max_registers
+    _check_32_bits("programs", programs)
 
-    with recorder.paused():
-        compiled = chosen.launch(programs, options, arguments)
-        if compiled is None:
-            recorder.add_call(chosen.ask_triton, (programs, options), arguments)
+    passed: dict[str, Any] = {}
+    pointers: dict[str, Pointer | None] = {}
+    for name, value in arguments.items():
+        if types[name] is tl.constexpr or value is None:
+            constants[name] = _plain(value)
+        elif _is_integer(types[name]):
+            if types[name] is tl.int32:
+                _check_32_bits(name, value)
+            passed[name], pointers[name] = value, None
         else:
-            in_order = [arguments[name] for name in chosen.names]
-            recorder.add_launch(programs, in_order, compiled.relaunch, compiled.for_driver)
+            tensor = passed[name] = value
+            pointers[name] = Pointer(value.dtype, name in any_alignment or is_aligned(value))
+
+    variant = variant_of(jit, tensor.device, tuple(constants.items()), tuple(pointers.items()))
+    if isinstance(tensor, Placeholder):
+        tensor.trace.launch(variant, programs, passed)
+    else:
+        variant.launch(programs, passed)
+
+
+def _plain(constant: Any) -> Any:
+    """With real integers in place of sizes, which ties the plan to their values."""
+    if isinstance(constant, tuple):
+        items = map(_plain, constant)
+        return type(constant)(*items) if hasattr(constant, "_fields") else tuple(items)
+    return int(constant) if isinstance(constant, Size) else constant
+
+
+def _check_32_bits(name: str, value: int) -> None:
+    if value >= 2**31:
+        raise ArgumentError(
+            f"This call is too large: a kernel's `{name}` would be {value}, and must be below "
+            "2^31. Split it into several calls."
+        )
 
 
 class Callback(str):
@@ -152,5 +129,4 @@ def callback(function: Any) -> Callback:
 
 def is_aligned(tensor: Tensor) -> bool:
     """Whether its address is a multiple of 16 bytes: all that a plan knows about an address."""
-    with current.recorder.paused() if current.recorder else nullcontext():
-        return tensor.data_ptr() % 16 == 0
+    return tensor.data_ptr() % 16 == 0

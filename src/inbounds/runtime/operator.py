@@ -7,9 +7,9 @@ import torch
 
 from inbounds._compat.dispatch import has_only_a_default_device, without_top_function_mode
 from inbounds.runtime.autocast import without_autocast
-from inbounds.runtime.backends import Backend, is_plain_eager, uses_triton
+from inbounds.runtime.backends import Backend, is_plain_eager, may_replay, uses_triton
 from inbounds.runtime.derivatives import Derivatives
-from inbounds.runtime.launchers import Launchers
+from inbounds.runtime.launchers import Launchers, one_or_several
 from inbounds.runtime.registration import register
 from inbounds.runtime.signature import Output, Signature
 
@@ -62,7 +62,7 @@ class Operator:
         self.forward_op = register(
             name,
             signature.forward_schema,
-            implementation=self.launchers.forward.__call__,
+            implementation=self.launchers.outputs,
             fake=self.launchers.empty_outputs,
             save=self.derivatives.save if self.derivatives else None,
             derivative=self.derivatives.first if self.derivatives else None,
@@ -71,17 +71,28 @@ class Operator:
 
     def __call__(self, backend: Backend, *arguments: Any) -> Any:
         """The output, or a tuple of them if there are several."""
-        tensors = arguments[: self.signature.tensors]
-        if not uses_triton(backend, tensors):
-            self.check_arguments(*arguments)
-            with without_autocast(tensors[0]):
-                return self.reference(*arguments)
-        if not is_plain_eager(tensors):
-            # We name the device of all that we allocate, so a default one would only slow us down.
-            if not torch.compiler.is_compiling() and has_only_a_default_device():
-                with without_top_function_mode():
-                    return self(backend, *arguments)
-            return self.forward_op(*arguments)
+        count = self.signature.tensors
+        tensors, constants = arguments[:count], arguments[count:]
+        outputs = None
+        if may_replay(backend, tensors):
+            outputs = self.launchers.forward.replay(tensors, constants)
+
+        if outputs is None:
+            if not uses_triton(backend, tensors):
+                self.check_arguments(*arguments)
+                with without_autocast(tensors[0]):
+                    return self.reference(*arguments)
+            if not is_plain_eager(tensors):
+                return self._while_watched(backend, arguments)
+            outputs = self.launchers.forward(tensors, constants)
+
         if self.derivatives is not None and torch.is_grad_enabled():
-            return self.derivatives.apply(*arguments)
-        return self.launchers.forward(*arguments)
+            return self.derivatives.attach(*tensors, (constants, one_or_several(outputs)))
+        return one_or_several(outputs)
+
+    def _while_watched(self, backend: Backend, arguments: tuple[Any, ...]) -> Any:
+        # We name the device of all that we allocate, so a default one would only slow us down.
+        if not torch.compiler.is_compiling() and has_only_a_default_device():
+            with without_top_function_mode():
+                return self(backend, *arguments)
+        return self.forward_op(*arguments)

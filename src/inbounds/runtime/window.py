@@ -35,14 +35,16 @@ def output_size(
     return (padded[0] - span[0]) // stride[0] + 1, (padded[1] - span[1]) // stride[1] + 1
 
 
-def pair(name: str, value: Any) -> list[int]:
+def pair(name: str, value: Any) -> tuple[int, int]:
     """A (height, width) pair from one integer or two."""
-    several = isinstance(value, list | tuple) or (
-        type(value) is not int and hasattr(value, "__len__")
-    )
+    if type(value) is int:
+        return value, value
+    if type(value) is tuple and len(value) == 2 and type(value[0]) is type(value[1]) is int:
+        return value
+    several = isinstance(value, list | tuple) or hasattr(value, "__len__")
     values = list(value) if several else [value, value]
     if len(values) != 2 or not all(hasattr(item, "__index__") for item in values):
         raise checks.ArgumentError(
             f"`{name}` is {value!r}. Pass an integer or a (height, width) pair."
         )
-    return [int(item) for item in values]
+    return int(values[0]), int(values[1])

@@ -15,7 +15,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.kernels.indexing import cdiv, divmod32
+from inbounds.kernels.indexing import cdiv, divmod32, starts_of
 from inbounds.runtime.launch import callback, kernel, launch
 from inbounds.scatter.lanes import from_lane, lane_of
 from inbounds.scatter.records import PlaneSize
@@ -68,7 +68,7 @@ def write_sums(out: Tensor, samples: Samples, source: Tensor, peaks: Tensor) -> 
         "PART_CHANNELS": part_channels,
     }
     add_block = BICUBIC_ADD_BLOCK if footprints.taps > 2 else ADD_BLOCK
-    for first in range(0, parts, chunk):
+    for first in starts_of(parts, chunk):
         present = min(chunk, parts - first)
         launch(
             add_fixed_point_kernel,

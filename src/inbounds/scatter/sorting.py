@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from inbounds._base.errors import ArgumentError
-from inbounds.kernels.indexing import cdiv, divmod32
+from inbounds.kernels.indexing import cdiv, divmod32, starts_of
 from inbounds.kernels.layout import element_offset, is_planar
 from inbounds.runtime.launch import kernel, launch
 from inbounds.scatter.crowds import slot_of, sum_crowds
@@ -46,10 +46,10 @@ def write_sums(out: Tensor, samples: StoredSamples, source: Tensor) -> None:
     if batch <= images:
         _sort_and_gather(out, samples, source)
         return
-    for first in range(0, batch, images):
+    for first in starts_of(batch, images):
         part = slice(first, first + images)
         keys, records = samples.keys[part], samples.records[part]
-        shape = (len(keys), groups, count)
+        shape = (keys.shape[0], groups, count)
         some = dataclasses.replace(samples, shape=shape, keys=keys, records=records)
         _sort_and_gather(out[part], some, source[part])
 

@@ -29,7 +29,7 @@ def write_sums(out: Tensor, samples: StoredSamples, source: Tensor, tile: int) -
     split = split_channels(samples.records, channels)  # at the width of the atomics
     launch(
         add_tile_kernel,
-        len(index.ranges),
+        index.ranges.shape[0],
         order_ptr=index.order,
         starts_ptr=index.starts,
         shares_ptr=samples.records,

@@ -21,7 +21,7 @@ class Depthwise:
     copies = 1
 
     def __init__(self, weight: Tensor) -> None:
-        self.weight = weight.flatten(1).T.to(accumulation_dtype(weight.dtype)).contiguous()
+        self.weight = weight.flatten(1).mT.to(accumulation_dtype(weight.dtype)).contiguous()
         taps, channels = self.weight.shape
         block_channels = min(next_power_of_2(channels), 128)
         self.block_size = BLOCK_ELEMENTS // block_channels
@@ -61,16 +61,16 @@ class Depthwise:
             pixels=pixels,
             **self.constants,
         )
-        return sums.sum(0).T[:, None, None]
+        return sums.sum(0).mT[:, None, None]
 
     def columns_gradient(self, grad_out: Tensor, out: Tensor) -> None:
         launch(
             depthwise_columns_gradient_kernel,
-            cdiv(len(out), self.block_size) * self.channel_blocks,
+            cdiv(out.shape[0], self.block_size) * self.channel_blocks,
             grad_columns_ptr=out,
             weight_ptr=self.weight,
             grad_out_ptr=grad_out,
-            pixels=len(out),
+            pixels=out.shape[0],
             **self.constants,
         )
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from torch import Tensor
 
 from inbounds.kernels import layout
-from inbounds.kernels.indexing import cdiv
+from inbounds.kernels.indexing import cdiv, starts_of
 from inbounds.kernels.layout import as_positions, to_rows
 from inbounds.ops.deform_conv2d.columns import Columns
 from inbounds.ops.deform_conv2d.products import products_for
@@ -61,7 +61,7 @@ def backward(
     chunks = _chunks(input, offset, weight, mask, window, copies=products.copies, sorts=sorts)
     for images, columns in chunks:
         grad_rows = to_rows(as_positions(grad_out[images]))
-        batch, grad_rows = len(grad_rows), grad_rows.flatten(0, 1)
+        batch, grad_rows = grad_rows.shape[0], grad_rows.flatten(0, 1)
         if grad_weight is not None:
             columns.sample()
             share = products.weight_gradient(grad_rows, columns.values)
@@ -109,7 +109,7 @@ def _chunks(
     step = cdiv(batch, cdiv(batch, max(allowed // image_bytes, 1)))
 
     workspace = input.new_empty((step * pixels, taps, channels))
-    for first in range(0, batch, step):
+    for first in starts_of(batch, step):
         images = slice(first, first + step)
         columns = Columns(
             workspace,

@@ -31,10 +31,10 @@ class DeformConv2d(nn.Module):
         super().__init__()
         checks.divides("groups", groups, in_channels=in_channels, out_channels=out_channels)
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        self.kernel_size = tuple(pair("kernel_size", kernel_size))
-        self.stride = tuple(pair("stride", stride))
-        self.padding = tuple(pair("padding", padding))
-        self.dilation = tuple(pair("dilation", dilation))
+        self.kernel_size = pair("kernel_size", kernel_size)
+        self.stride = pair("stride", stride)
+        self.padding = pair("padding", padding)
+        self.dilation = pair("dilation", dilation)
         self.weight = nn.Parameter(
             torch.empty((out_channels, in_channels // groups, *self.kernel_size))
         )

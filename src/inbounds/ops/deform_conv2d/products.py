@@ -18,9 +18,8 @@ class Grouped:
         self.groups, self.dtype, self.copies = groups, dtype, min(groups, 2)
         by_tap = weight.permute(0, 2, 3, 1)
         by_tap = weight.new_empty(by_tap.shape, dtype=dtype).copy_(by_tap)
-        self.weight = by_tap.flatten(1).unflatten(
-            0, (groups, -1)
-        )  # groups, filters, taps * channels
+        # (groups, filters of a group, taps * channels of a group)
+        self.weight = by_tap.flatten(1).unflatten(0, (groups, -1))
 
     def _by_group(self, tensor: Tensor) -> Tensor:
         """(pixels, [taps,] channels) as (groups, pixels, everything else)."""

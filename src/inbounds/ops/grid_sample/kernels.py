@@ -76,7 +76,7 @@ def backward(
 def _samples(input: Tensor, grid: Tensor, sampling: Sampling) -> Samples:
     repeat = 16 if sampling.mode == "bicubic" else 1
     return Samples(
-        shape=(len(grid), 1, math.prod(grid.shape[1:-1]) * repeat),
+        shape=(grid.shape[0], 1, math.prod(grid.shape[1:-1]) * repeat),
         size=tuple(input.shape[2:]),
         axes=sampling.axes if sampling.mode == "bilinear" else 0,
         weighted=sampling.mode != "bilinear",
@@ -105,14 +105,14 @@ def _shared_arguments(
 
     # Offsets within one channel are 32-bit where they fit, with room for taps far outside.
     reach = depth * z_stride + height * y_stride + width * x_stride
-    largest_offset = max(reach, 16 * max(size), math.prod(length + 2 for length in size))
+    offsets = (reach, *(16 * length for length in size), math.prod(length + 2 for length in size))
     sampling = Sampling(
         axes=axes,
         mode=mode,
         padding_mode=padding_mode,
         align_corners=align_corners,
         float64=input.dtype == torch.float64,
-        int64=largest_offset >= 2**31,
+        int64=any(offset >= 2**31 for offset in offsets),
     )
 
     corners = TAPS_PER_AXIS[mode] ** axes

@@ -33,7 +33,7 @@ def forward(
     block_size = BLOCK_ELEMENTS // shared["BLOCK_FEATURES"]
     launch(
         sparse_grid_forward_kernel,
-        cdiv(len(points), block_size),
+        cdiv(points.shape[0], block_size),
         out_ptr=out,
         **shared,
         BLOCK_SIZE=block_size,
@@ -60,7 +60,7 @@ def backward(
 
     samples = None
     if grad_table is not None:
-        shape, size = (1, 1, rows.numel()), (len(table),)
+        shape, size = (1, 1, rows.numel()), (table.shape[0],)
         samples = StoredSamples.empty(table, shape, size, weighted=True, repeat=corners)
     block_size = min(2 * BLOCK_ELEMENTS // shared["BLOCK_FEATURES"], 64)
     launch(
@@ -92,7 +92,7 @@ def _shared_arguments(table: Tensor, points: Tensor, rows: Tensor, smooth: bool)
         "points_ptr": points.contiguous(),
         "rows_ptr": rows.contiguous(),
         "cells": cells,
-        "count": len(points),
+        "count": points.shape[0],
         "CORNERS": rows.shape[1],
         "SMOOTH": smooth,
         "FEATURES": features,

@@ -25,12 +25,12 @@ def forward(
 ) -> None:
     launch(
         sparse_grid_locate_kernel,
-        cdiv(len(points), BLOCK_SIZE),
+        cdiv(points.shape[0], BLOCK_SIZE),
         rows_ptr=rows,
         points_ptr=points.contiguous(),
         codes_ptr=codes.contiguous(),
         neighbours_ptr=neighbours.contiguous(),
-        count=len(points),
+        count=points.shape[0],
         capacity=codes.numel(),
         capacity_bits=codes.numel().bit_length(),
         GRID_DIM=grid_dim,

@@ -10,6 +10,7 @@ import triton.language as tl
 
 import inbounds
 from inbounds.runtime.dtypes import accumulation_dtype
+from inbounds.scatter import sorting
 from inbounds.scatter.samples import StoredSamples
 from inbounds.scatter.sorted_index import sort_by_cell
 from tests.support import (
@@ -111,6 +112,23 @@ def test_sorting_splits_a_batch_that_is_too_long_and_refuses_such_an_image(targe
     monkeypatch.setattr("inbounds.scatter.sorting.LONGEST_SORT", 12)
     with pytest.raises(inbounds.ArgumentError, match=r"13 samples.*at most 12"):
         scatter(target, "sorting", (5, 5), positions, source)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_sorting_gives_the_same_bits_half_the_channels_at_a_time(target, batch, monkeypatch):
+    positions, source = torch.rand(batch, 140, 2) * 2, seeded(batch, 8, 140).float()
+    positions[:, :130] = 0.5
+    whole = scatter(target, "sorting", (3, 3), positions, source)
+
+    widths, gather = [], sorting._gather
+    monkeypatch.setattr(sorting, "LARGE_COPY", 0)
+    monkeypatch.setattr(
+        sorting,
+        "_gather",
+        lambda out, *rest: widths.append(int(out.shape[2])) or gather(out, *rest),
+    )
+    assert_same_bits([scatter(target, "sorting", (3, 3), positions, source)], [whole])
+    assert widths == [4, 4]
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float64], ids=str)

@@ -21,6 +21,11 @@ def is_planar(tensor: Tensor) -> bool:
     return not tensor.is_contiguous() and tensor.transpose(1, 2).is_contiguous()
 
 
+def has_planar_images(tensor: Tensor) -> bool:
+    """True also of some of a planar tensor's channels, which leave gaps between the images."""
+    return is_planar(tensor[:1])
+
+
 def aligned_contiguous(tensor: Tensor) -> Tensor:
     """The same values, contiguous and 16-byte aligned.
 
@@ -33,27 +38,34 @@ def aligned_contiguous(tensor: Tensor) -> Tensor:
 
 def to_rows(tensor: Tensor) -> Tensor:
     """The same values in rows layout."""
-    if not is_planar(tensor):
+    if not has_planar_images(tensor):
         return aligned_contiguous(tensor)
     rows = tensor.new_empty(tensor.shape)
     copy(tensor, rows)
     return rows
 
 
+def gap_after_image(tensor: Tensor) -> int:
+    """How many elements lie between one image and the next."""
+    return tensor.stride(0) - tensor.shape[1] * tensor.shape[2]
+
+
 def copy(source: Tensor, out: Tensor) -> None:
-    """Copy between dense tensors in either layout."""
+    """Copy between tensors in either layout. Only a planar source may have gaps."""
     batch, length, channels = source.shape
     block_channels = min(next_power_of_2(channels), 64)
     block_size = 4096 // block_channels
+    source_is_planar = has_planar_images(source)
     launch(
         copy_kernel,
         batch * cdiv(length, block_size) * cdiv(channels, block_channels),
-        any_alignment=("source_ptr",) * is_planar(source) + ("out_ptr",) * is_planar(out),
+        any_alignment=("source_ptr",) * source_is_planar + ("out_ptr",) * is_planar(out),
         source_ptr=source,
         out_ptr=out,
+        source_gap=gap_after_image(source),
         length=length,
         CHANNELS=channels,
-        SOURCE_PLANAR=is_planar(source),
+        SOURCE_PLANAR=source_is_planar,
         OUT_PLANAR=is_planar(out),
         BLOCK_SIZE=block_size,
         BLOCK_CHANNELS=block_channels,
@@ -82,6 +94,7 @@ def element_offset(
 def copy_kernel(
     source_ptr: tl.tensor,
     out_ptr: tl.tensor,
+    source_gap: tl.int64,
     length: tl.int64,
     CHANNELS: tl.constexpr,
     SOURCE_PLANAR: tl.constexpr,
@@ -96,6 +109,8 @@ def copy_kernel(
     channel = channel_block * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)[None, :]
     mask = (position < length) & (channel < CHANNELS)
 
+    if SOURCE_PLANAR:
+        source_ptr += image * source_gap
     source_offset = element_offset(image, position, channel, length, CHANNELS, SOURCE_PLANAR)
     out_offset = element_offset(image, position, channel, length, CHANNELS, OUT_PLANAR)
     tl.store(out_ptr + out_offset, tl.load(source_ptr + source_offset, mask), mask)

@@ -1,5 +1,7 @@
 """The scatter's entry point, and its choice of method."""
 
+import dataclasses
+import math
 from typing import Literal
 
 import torch
@@ -8,7 +10,8 @@ from torch import Tensor
 from inbounds.kernels.layout import is_planar, to_rows
 from inbounds.runtime.dtypes import HALVES
 from inbounds.scatter import fixed_point, rounds, sorting, thin, tiles, units
-from inbounds.scatter.samples import Samples
+from inbounds.scatter.samples import Samples, StoredSamples
+from inbounds.scatter.sorted_index import new_tickets
 
 FEW_SAMPLES = 1024
 SMALLEST_TILE = 64
@@ -47,6 +50,14 @@ def peaks_for(out: Tensor, samples: Samples) -> Tensor | None:
     return None
 
 
+def with_tickets(out: Tensor, samples: StoredSamples) -> StoredSamples:
+    """If they will be sorted, the kernel that stores them can do the first step meanwhile."""
+    fits = math.prod(samples.shape) <= sorting.LONGEST_SORT
+    if fits and choose_method(out, samples) == "sorting":
+        return dataclasses.replace(samples, tickets=new_tickets(samples))
+    return samples
+
+
 def write_sums(
     out: Tensor,
     samples: Samples,
@@ -74,9 +85,9 @@ def write_sums(
         case "tiles":
             tiles.write_sums(out, samples.stored(), to_rows(source), tile)
         case "thin":
-            thin.write_sums(out, samples, to_rows(source))
+            thin.write_sums(out, samples, source)
         case "fixed_point":
             assert peaks is not None
             fixed_point.write_sums(out, samples, source, peaks)
         case "sorting":
-            sorting.write_sums(out, samples.stored(), to_rows(source))
+            sorting.write_sums(out, samples.stored(), source)

@@ -125,6 +125,9 @@ def store_sample(
 def store_bilinear_sample(
     keys_ptr: tl.tensor,
     records_ptr: tl.tensor,
+    lengths_ptr: tl.tensor,
+    tickets_ptr: tl.tensor,
+    plane: tl.tensor,
     index: tl.tensor,
     mask: tl.tensor,
     at: Location,
@@ -132,10 +135,13 @@ def store_bilinear_sample(
     height: tl.tensor,
     width: tl.tensor,
 ) -> None:
-    """Store weighted samples of an image."""
+    """Store weighted samples of an image, and take their tickets unless those are None."""
     key = padded_index(at.x.to(tl.int64), at.y.to(tl.int64), 0, height, width, AXES=2)
     record = Record((at.x_fraction, at.y_fraction, tl.zeros_like(at.x_fraction)), weight)
     store_sample(keys_ptr, records_ptr, index, mask, key, at.valid, record, LENGTH=4)
+    if tickets_ptr is not None:
+        length_ptr = lengths_ptr + plane * (height + 2) * (width + 2) + key
+        tl.store(tickets_ptr + index, tl.atomic_add(length_ptr, 1, at.valid, sem="relaxed"), mask)
 
 
 @triton.jit

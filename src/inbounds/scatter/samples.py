@@ -33,6 +33,14 @@ class Footprints(NamedTuple):
     taps: int  # along one axis
 
 
+class Tickets(NamedTuple):
+    """The first step of a sort (see `sorted_index`): samples queue up at their cells."""
+
+    filled: Tensor  # two zeros, for the next step
+    lengths: Tensor  # of each cell's queue
+    places: Tensor  # each sample's in its queue
+
+
 @dataclass(frozen=True)
 class Samples:
     """Samples on a stack of independent planes. A plane is one channel group of one image.
@@ -110,6 +118,7 @@ class Samples:
 class StoredSamples(Samples):
     keys: Tensor  # `shape`; and `records` is (*shape, format.length)
     format: RecordFormat
+    tickets: Tickets | None = None  # if whatever stores the samples is to take these too
 
     @staticmethod
     def empty(
@@ -140,6 +149,17 @@ class StoredSamples(Samples):
 
     def stored(self) -> "StoredSamples":
         return self
+
+
+def store_arguments(samples: StoredSamples | None) -> dict[str, Any]:
+    """The pointers for `store_bilinear_sample`."""
+    tickets = None if samples is None else samples.tickets
+    return {
+        "keys_ptr": None if samples is None else samples.keys,
+        "records_ptr": None if samples is None else samples.records,
+        "lengths_ptr": None if tickets is None else tickets.lengths,
+        "tickets_ptr": None if tickets is None else tickets.places,
+    }
 
 
 def _count_cells(size: tuple[int, ...], axes: int) -> int:

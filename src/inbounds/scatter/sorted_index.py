@@ -18,7 +18,7 @@ from torch import Tensor
 from inbounds.kernels.indexing import cdiv
 from inbounds.runtime.launch import kernel, launch
 from inbounds.scatter.records import NO_KEY
-from inbounds.scatter.samples import StoredSamples
+from inbounds.scatter.samples import StoredSamples, Tickets
 
 CROWD = tl.constexpr(128)  # samples in one cell
 BLOCK_SIZE = 512
@@ -29,6 +29,14 @@ class CellIndex(NamedTuple):
     order: Tensor  # the list
     ranges: Tensor  # (planes * cells, 2): each cell's begin and end in it
     filled: Tensor  # how much of it holds crowded cells, and how much the others
+
+
+def new_tickets(samples: StoredSamples) -> Tickets:
+    batch, groups, _ = samples.shape
+    # 4 more and not 2, to keep the second part aligned.
+    counters = samples.keys.new_empty(4 + batch * groups * samples.cells, dtype=torch.int32).zero_()
+    places = samples.keys.new_empty(samples.keys.numel(), dtype=torch.int32)
+    return Tickets(filled=counters[:2], lengths=counters[4:], places=places)
 
 
 def sort_by_cell(samples: StoredSamples) -> CellIndex:
@@ -48,10 +56,9 @@ def sort_by_cell(samples: StoredSamples) -> CellIndex:
     def new_list(*shape: int) -> Tensor:
         return samples.keys.new_empty(shape, dtype=torch.int32)
 
-    counters = new_list(4 + all_cells).zero_()  # 4 and not 2, to keep the second part aligned
-    filled, lengths = counters[:2], counters[4:]
-    tickets = new_list(total)
-    launch(take_tickets_kernel, programs, **shared, lengths_ptr=lengths, tickets_ptr=tickets)
+    filled, lengths, tickets = samples.tickets or new_tickets(samples)
+    if samples.tickets is None:
+        launch(take_tickets_kernel, programs, **shared, lengths_ptr=lengths, tickets_ptr=tickets)
 
     ranges = new_list(all_cells, 2)
     launch(

@@ -9,15 +9,22 @@ from torch import Tensor
 
 from inbounds._base.errors import ArgumentError
 from inbounds.kernels.indexing import cdiv, divmod32, starts_of
-from inbounds.kernels.layout import element_offset, is_planar
+from inbounds.kernels.layout import (
+    element_offset,
+    gap_after_image,
+    has_planar_images,
+    is_planar,
+    to_rows,
+)
 from inbounds.runtime.launch import kernel, launch
 from inbounds.scatter.crowds import slot_of, sum_crowds
 from inbounds.scatter.records import load_record, padded_index
 from inbounds.scatter.samples import StoredSamples
-from inbounds.scatter.sorted_index import CROWD, sort_by_cell
+from inbounds.scatter.sorted_index import CROWD, CellIndex, sort_by_cell
 from inbounds.scatter.threads import load_range, load_vectors, split_channels, thread_channels
 
 LONGEST_SORT = 2**31 - 2**13  # positions in the sorted list are 32-bit
+LARGE_COPY = 16 << 20  # bytes
 STRIP = 4
 NUMBERS_IN_FLIGHT, STEPS_IN_FLIGHT = 16, 4  # of the source, for each thread
 FULL_GPU = 2**17  # threads
@@ -35,7 +42,6 @@ class SortedPlane(NamedTuple):
 
 
 def write_sums(out: Tensor, samples: StoredSamples, source: Tensor) -> None:
-    """`source` must be in rows layout."""
     batch, groups, count = samples.shape
     images = LONGEST_SORT // (groups * count)
     if images == 0:
@@ -55,13 +61,25 @@ def write_sums(out: Tensor, samples: StoredSamples, source: Tensor) -> None:
 
 
 def _sort_and_gather(out: Tensor, samples: StoredSamples, source: Tensor) -> None:
+    """The gather needs `source` in rows layout. If that copy would dwarf `out`, as a texture's
+    does, it is made for half of the channels at a time. That changes no sum.
+    """
+    index, channels = sort_by_cell(samples), out.shape[2]
+    can_halve = samples.shape[1] == 1 and channels % 8 == 0 and is_planar(out)
+    if can_halve and is_planar(source) and source.nbytes > LARGE_COPY + 4 * out.nbytes:
+        for half in (slice(channels // 2), slice(channels // 2, channels)):
+            _gather(out[..., half], samples, to_rows(source[..., half]), index)
+    else:
+        _gather(out, samples, to_rows(source), index)
+
+
+def _gather(out: Tensor, samples: StoredSamples, source: Tensor, index: CellIndex) -> None:
     batch, groups, count = samples.shape
-    channels = out.shape[2] // groups
-    index = sort_by_cell(samples)
+    channels, out_is_planar = out.shape[2] // groups, has_planar_images(out)
     crowds = sum_crowds(samples, source, index)
 
     split = split_channels(source, channels)
-    warps = 1 if split.threads_per_pixel == 8 and not is_planar(out) else 2
+    warps = 1 if split.threads_per_pixel == 8 and not out_is_planar else 2
     pixels_per_program = 32 * warps // split.threads_per_pixel
 
     # A thread walks down a strip of pixels. The strip's height changes no sum, only how work is
@@ -76,13 +94,14 @@ def _sort_and_gather(out: Tensor, samples: StoredSamples, source: Tensor) -> Non
     launch(
         gather_sorted_kernel,
         batch * groups * cdiv(columns, pixels_per_program) * split.channel_blocks,
-        any_alignment=("out_ptr",) * is_planar(out),
+        any_alignment=("out_ptr",) * out_is_planar,
         order_ptr=index.order,
         ranges_ptr=index.ranges,
         records_ptr=samples.records,
         source_ptr=source,
         crowds_ptr=crowds,
         out_ptr=out,
+        out_gap=gap_after_image(out),
         count=count,
         cells=samples.cells,
         depth=depth,
@@ -94,7 +113,7 @@ def _sort_and_gather(out: Tensor, samples: StoredSamples, source: Tensor) -> Non
         VECTOR=split.vector,
         THREADS_PER_PIXEL=split.threads_per_pixel,
         THREADS=32 * warps,
-        OUT_PLANAR=is_planar(out),
+        OUT_PLANAR=out_is_planar,
         UNROLL=min(NUMBERS_IN_FLIGHT // split.vector, STEPS_IN_FLIGHT) if samples.axes else 1,
         num_warps=warps,
         max_registers=_max_registers(samples, source, short_rows),
@@ -209,6 +228,7 @@ def gather_sorted_kernel(
     source_ptr: tl.tensor,
     crowds_ptr: tl.tensor,
     out_ptr: tl.tensor,
+    out_gap: tl.int64,
     count: tl.int32,
     cells: tl.int64,
     depth: tl.int64,
@@ -247,6 +267,8 @@ def gather_sorted_kernel(
     )
     out_channel = (group * CHANNELS + channel)[:, None] + tl.arange(0, VECTOR)[None, :]
     pixels = depth * height * width
+    if OUT_PLANAR:
+        out_ptr += image * out_gap
     zero = tl.zeros((THREADS, VECTOR), records_ptr.dtype.element_ty)
 
     if AXES == 0:

@@ -22,7 +22,6 @@ GOLDEN_RATIO = tl.constexpr(0x9E3779B97F4A7C15 - 2**64)  # times 2^64, as a sign
 
 
 def write_sums(out: Tensor, samples: Samples, source: Tensor) -> None:
-    """`source` must be in rows layout."""
     batch, groups, count = samples.shape
     _, pixels, channels = out.shape
     corners = 1 << samples.axes

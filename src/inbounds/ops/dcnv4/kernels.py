@@ -13,9 +13,9 @@ from inbounds.kernels.indexing import cdiv, divmod32
 from inbounds.kernels.layout import aligned_contiguous
 from inbounds.kernels.window import window_constants
 from inbounds.runtime.launch import kernel, launch
-from inbounds.scatter.methods import write_sums
+from inbounds.scatter.methods import with_tickets, write_sums
 from inbounds.scatter.records import store_bilinear_sample
-from inbounds.scatter.samples import StoredSamples
+from inbounds.scatter.samples import StoredSamples, store_arguments
 
 
 def forward(out: Tensor, value: Tensor, offset_mask: Tensor, *options: Any) -> None:
@@ -45,6 +45,7 @@ def backward(
     if grad_value is not None:
         shape, size = (batch, groups, pixels * taps), tuple(value.shape[1:3])
         samples = StoredSamples.empty(value, shape, size, weighted=True, repeat=taps)
+        samples = with_tickets(grad_value.flatten(1, 2), samples)
     if grad_offset_mask is not None:
         grad_offset_mask[..., groups * taps * 3 :].zero_()
 
@@ -53,8 +54,7 @@ def backward(
         dcnv4_backward_kernel,
         batch * groups * cdiv(pixels * taps, block["BLOCK_SIZE"]),
         grad_offset_mask_ptr=grad_offset_mask,
-        keys_ptr=samples and samples.keys,
-        records_ptr=samples and samples.records,
+        **store_arguments(samples),
         grad_out_ptr=grad_out,
         **shared,
         **block,
@@ -187,6 +187,8 @@ def dcnv4_backward_kernel(
     grad_offset_mask_ptr: tl.tensor,
     keys_ptr: tl.tensor,
     records_ptr: tl.tensor,
+    lengths_ptr: tl.tensor,
+    tickets_ptr: tl.tensor,
     grad_out_ptr: tl.tensor,
     value_ptr: tl.tensor,
     offset_mask_ptr: tl.tensor,
@@ -218,9 +220,21 @@ def dcnv4_backward_kernel(
     )
 
     if keys_ptr is not None:
-        first = (image * GROUPS + group) * pixels * TAPS + block * BLOCK_SIZE
-        index = first + tl.arange(0, BLOCK_SIZE)
-        store_bilinear_sample(keys_ptr, records_ptr, index, mask, at, weight, height, width)
+        plane = image * GROUPS + group
+        index = plane * pixels * TAPS + block * BLOCK_SIZE + tl.arange(0, BLOCK_SIZE)
+        store_bilinear_sample(
+            keys_ptr,
+            records_ptr,
+            lengths_ptr,
+            tickets_ptr,
+            plane,
+            index,
+            mask,
+            at,
+            weight,
+            height,
+            width,
+        )
 
     if grad_offset_mask_ptr is not None:
         plane_ptr = value_ptr + (image * height * width * GROUPS + group) * CHANNELS

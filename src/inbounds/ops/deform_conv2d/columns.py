@@ -14,7 +14,7 @@ from inbounds.kernels.layout import as_positions, to_rows
 from inbounds.kernels.window import window_constants
 from inbounds.runtime.launch import kernel, launch
 from inbounds.scatter.records import store_bilinear_sample
-from inbounds.scatter.samples import StoredSamples
+from inbounds.scatter.samples import StoredSamples, store_arguments
 
 SLICES = ("offset_ptr", "mask_ptr")  # of a batch, which may start anywhere
 
@@ -73,8 +73,7 @@ class Columns:
             any_alignment=(*SLICES, "grad_offset_ptr", "grad_mask_ptr"),
             grad_offset_ptr=grad_offset,
             grad_mask_ptr=grad_mask,
-            keys_ptr=samples and samples.keys,
-            records_ptr=samples and samples.records,
+            **store_arguments(samples),
             **self._shared,
             **block,
         )
@@ -192,6 +191,8 @@ def deform_conv2d_backward_kernel(
     grad_mask_ptr: tl.tensor,
     keys_ptr: tl.tensor,
     records_ptr: tl.tensor,
+    lengths_ptr: tl.tensor,
+    tickets_ptr: tl.tensor,
     columns_ptr: tl.tensor,
     planes_ptr: tl.tensor,
     offset_ptr: tl.tensor,
@@ -228,6 +229,9 @@ def deform_conv2d_backward_kernel(
         store_bilinear_sample(
             keys_ptr,
             records_ptr,
+            lengths_ptr,
+            tickets_ptr,
+            block.plane,
             block.sample_index,
             block.in_range,
             block.at,

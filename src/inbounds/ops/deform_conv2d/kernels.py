@@ -14,7 +14,7 @@ from inbounds.kernels.layout import as_positions, to_rows
 from inbounds.ops.deform_conv2d.columns import Columns
 from inbounds.ops.deform_conv2d.products import products_for
 from inbounds.runtime.dtypes import accumulation_dtype
-from inbounds.scatter.methods import write_sums
+from inbounds.scatter.methods import with_tickets, write_sums
 from inbounds.scatter.samples import StoredSamples
 
 INDEX_BYTES = 32  # what sorting needs for each sample, at its peak
@@ -74,6 +74,7 @@ def backward(
         if grad_input is not None:
             shape, size = (batch, columns.groups, columns.count), tuple(input.shape[2:])
             samples = StoredSamples.empty(input, shape, size, weighted=True)
+            samples = with_tickets(as_positions(grad_input[images]), samples)
         columns.backward(
             grad_offset=None if grad_offset is None else grad_offset[images],
             grad_mask=None if grad_mask is None else grad_mask[images],

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.profiler import ProfilerActivity, profile
 
-WARM_UP = 4  # the second call records a plan, and the third is the first to play it
+WARM_UP = 4  # steps, of which the first traces a plan and compiles its kernels
 STEPS_IN_A_ROUND = 8
 FEWEST_ROUNDS, MOST_ROUNDS = 7, 31
 ENOUGH_SECONDS = 0.3

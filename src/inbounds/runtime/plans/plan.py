@@ -84,7 +84,7 @@ def describe(tensors: Sequence[Tensor | None]) -> tuple[list[Kind | None], list[
     facts: list[int] = []
     for t in tensors:
         if t is not None:
-            facts += (t.data_ptr(), t.storage_offset(), t.untyped_storage().nbytes())
+            facts += (t.data_ptr(), int(t.storage_offset()), t.untyped_storage().nbytes())
             facts += (*t.shape, *t.stride())
     return kinds, facts
 

@@ -24,7 +24,7 @@ from inbounds.runtime.plans.sizes import Arithmetic, Size
 
 
 class Trace:
-    """Collects steps. `inputs` stand for the tensors that `plan.describe` gave these results for."""
+    """Collects steps. `inputs` stand for the tensors that `plan.describe` was given."""
 
     def __init__(self, kinds: list[Kind | None], facts: list[int]) -> None:
         self.kinds, self.arithmetic = kinds, Arithmetic(facts)

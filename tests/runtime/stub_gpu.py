@@ -85,7 +85,8 @@ class StubGPU:
 
     def _on_launch(self, config, function, parameters):
         kernel, config = self.kernels[function], config.contents
-        widths = re.findall(r"^\s*\.param \.\w(\d+) ", kernel.asm["ptx"], re.MULTILINE)
+        signature = re.search(r"\.entry [^)]*", kernel.asm["ptx"])[0]
+        widths = re.findall(r"\.param \.\w(\d+) ", signature)
         values = [ctypes.string_at(parameters[i], int(bits) // 8) for i, bits in enumerate(widths)]
         arguments = [self.place_of(int.from_bytes(value, "little")) for value in values]
         self.streams.add(config.stream)

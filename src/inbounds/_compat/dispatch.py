@@ -42,6 +42,11 @@ def has_no_mode_or_subclass(tensors: Sequence[Tensor | None]) -> bool:
     return _PLAIN.issuperset(map(type, tensors))
 
 
+def is_tracers_tensor(tensor: Tensor) -> bool:
+    """Whether it is one of the stand-ins for a plain tensor that torch.compile traces with."""
+    return type(tensor).__name__ in ("FakeTensor", "FunctionalTensor")
+
+
 def only_calls_the_kernel(tensors: Sequence[Tensor | None]) -> bool:
     """Whether no tracer, dispatch mode or special tensor would act on an operator with these.
 

@@ -1,5 +1,7 @@
 """Conditions for the table of routes. Each gets a call's arguments, and says if it is ours."""
 
+from typing import Any
+
 
 def on_cuda(*args: object, **kwargs: object) -> bool:
     """Any CUDA tensor makes a call ours, so that a stray host tensor gets our error."""
@@ -7,3 +9,12 @@ def on_cuda(*args: object, **kwargs: object) -> bool:
         if getattr(argument, "is_cuda", False):
             return True
     return False
+
+
+def on_cuda_or_in_half(input: Any, *args: object, **kwargs: object) -> bool:
+    """PyTorch's `grid_sample` for the CPU reads outside a large float16 or bfloat16 image."""
+    if on_cuda(input, *args, **kwargs):
+        return True
+    return (
+        getattr(input, "is_cpu", False) and input.is_floating_point() and input.dtype.itemsize == 2
+    )

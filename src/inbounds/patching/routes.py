@@ -4,7 +4,8 @@
 without importing torch. A new row needs an entry in `tests/patching/examples.py`.
 """
 
-from inbounds.patching.conditions import on_cuda
+from inbounds.patching.conditions import on_cuda, on_cuda_or_in_half
+from inbounds.patching.repeatable import REPEATABLE
 from inbounds.patching.rows import FunctionRoute, ModuleRoute, Route
 
 _DCNV4_LAYER = {"DCNv4": "inbounds.ops.dcnv4:DCNv4"}
@@ -15,7 +16,7 @@ ROUTES: tuple[Route, ...] = (
         "grid_sample",
         "torch.nn.functional:grid_sample",
         ours="inbounds.ops.grid_sample:grid_sample",
-        when=on_cuda,
+        when=on_cuda_or_in_half,
     ),
     FunctionRoute(
         "deform_conv2d",
@@ -49,4 +50,5 @@ ROUTES: tuple[Route, ...] = (
         label="ash.SparseDenseGrid.query",
         optional=True,  # other packages are called ash too
     ),
+    *REPEATABLE,
 )

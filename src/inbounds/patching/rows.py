@@ -3,7 +3,7 @@
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Literal
 
 # A function or class, or where to import it from when it is needed: "module:Class.method".
 Reference = str | Callable[..., Any]
@@ -28,6 +28,9 @@ class AtenRoute:
         dispatch_key: the backend whose kernel is replaced.
         library: the module whose import defines the operator.
         optional: if there is no such operator, do nothing. Otherwise that is an error.
+        only_deterministic: take calls only while PyTorch's deterministic flag is on.
+        without_triton: what runs where Triton does not work. With "cpu", the tensors are copied
+            to the host for PyTorch's kernel there.
     """
 
     name: str
@@ -38,6 +41,8 @@ class AtenRoute:
     dispatch_key: str = "CUDA"
     library: str = "torch"
     optional: bool = False
+    only_deterministic: bool = False
+    without_triton: Literal["ours", "original", "cpu"] = "ours"
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +58,7 @@ class FunctionRoute:
         label: what `Patch.patched` shows, if not the target.
         optional: if the target is missing or has other parameters, leave it alone. Otherwise that
             is an error.
+        only_deterministic: as for `AtenRoute`. It needs a `when`.
     """
 
     name: str
@@ -62,6 +68,7 @@ class FunctionRoute:
     when: Reference | None = None
     label: str | None = None
     optional: bool = False
+    only_deterministic: bool = False
 
 
 @dataclass(frozen=True, eq=False)

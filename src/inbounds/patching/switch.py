@@ -92,7 +92,7 @@ class Patch:
 def patch(
     only: str | Iterable[str] | None = None, skip: str | Iterable[str] | None = None
 ) -> Patch:
-    """Route upstream's sampling operators to this package, for the whole process.
+    """Route upstream's operators to this package, for the whole process.
 
     Call it once, or use it in a ``with`` statement. A route is on while any handle selects it. It
     imports no library but torch: each is patched now if it has been imported, and otherwise when
@@ -108,6 +108,10 @@ def patch(
     handle = Patch()
     handle._names = tuple(name for name in names if name in chosen and name not in skipped)
     return handle._turn_on(entering=False)
+
+
+def is_on(name: str) -> bool:
+    return any(name in handle._names for handle in tuple(_live))
 
 
 def _checked(argument: str, value: object, names: list[str]) -> list[str]:

@@ -34,6 +34,13 @@ def uses_triton(backend: str, tensors: Sequence[Any]) -> bool:
     return not is_transformed(tensors) and triton_health.works_on(data.get_device())
 
 
+def has_kernels(tensor: Tensor) -> bool:
+    """Whether "auto" means Triton here, for code below autograd, which no transform can reach."""
+    if not tensor.is_cuda or (chosen := _chosen()) == "reference":
+        return False
+    return chosen == "triton" or triton_health.works_on(tensor.get_device())
+
+
 @run_while_tracing
 def _chosen() -> str:
     return chosen_by_environment() if _variable_is_set() else "auto"

@@ -50,6 +50,7 @@ def launch(
     num_warps: int = 4,
     max_registers: int | None = None,
     any_alignment: tuple[str, ...] = (),
+    asserts: bool = False,
     **arguments: Any,
 ) -> None:
     """Start `programs` instances of a kernel, on the current stream of the current device.
@@ -64,6 +65,8 @@ def launch(
     Left to itself, the assembler saves registers by waiting for one load before it starts the next.
     `max_registers` tells it how many a thread may use.
 
+    Triton drops every `tl.device_assert` unless `asserts` is true.
+
     Example:
         >>> launch(copy_kernel, cdiv(count, 256), x_ptr=x, out_ptr=out, count=count, BLOCK_SIZE=256)
     """
@@ -73,6 +76,8 @@ def launch(
     constants: dict[str, Any] = {"num_warps": int(num_warps), "enable_fp_fusion": False}
     if max_registers and torch.version.hip is None:
         constants["maxnreg"] = max_registers
+    if asserts:
+        constants |= {"debug": True, "sanitize_overflow": False}
     _check_32_bits("programs", programs)
 
     passed: dict[str, Any] = {}

@@ -1,5 +1,6 @@
 """Routing an operator of PyTorch's dispatcher."""
 
+import functools
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -11,8 +12,13 @@ import torch
 from inbounds._base.imports import when_imported
 from inbounds._compat.compiler import never_compiled
 from inbounds._compat.library import overriding
+from inbounds._compat.operators import operator_named
+from inbounds.aten.fallback import on_the_cpu
 from inbounds.patching.install.counts import count_routed_call
 from inbounds.patching.rows import AtenRoute, resolve
+from inbounds.runtime.backends import has_kernels
+
+_is_deterministic = torch.are_deterministic_algorithms_enabled
 
 
 class _PerThread(threading.local):
@@ -47,13 +53,23 @@ def install(
 
 
 def _kernel(route: AtenRoute, original: Any) -> Callable[..., Any]:
-    name, ours, thread = route.name, resolve(route.ours), _PerThread()
-    when = None if route.when is None else resolve(route.when)
+    name, thread = route.name, _PerThread()
+    needs_flag, needs_triton = route.only_deterministic, route.without_triton != "ours"
+    # Not before the first call that needs them, because they may import Triton.
+    resolved = functools.cache(resolve)
 
     def kernel(keyset: torch.DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
-        if thread.inside_ours or not (when is None or when(*args, **kwargs)):
+        ours = None
+        if not thread.inside_ours and (not needs_flag or _is_deterministic()):
+            if needs_triton and not has_kernels(args[0]):
+                if route.without_triton == "cpu" and not args[0].is_cpu:
+                    ours = functools.partial(on_the_cpu, operator_named(route.target))
+            elif route.when is None or resolved(route.when)(*args, **kwargs):
+                ours = resolved(route.ours)
+        if ours is None:
             # Straight to the captured kernel. The dispatcher would only send the call here again.
             return original.call_boxed(keyset, *args, **kwargs)
+
         count_routed_call(name)
         thread.inside_ours = True
         try:

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
+import torch
 from torch.fx import Proxy
 
 from inbounds._base.imports import when_imported
@@ -78,9 +79,11 @@ def _router(
     name = route.name
     if route.when is None:
         return counting(name, ours)
-    when = resolve(route.when)
+    when, needs_flag = resolve(route.when), route.only_deterministic
 
     def router(*args: Any, **kwargs: Any) -> Any:
+        if needs_flag and not torch.are_deterministic_algorithms_enabled():
+            return original(*args, **kwargs)
         for argument in (*args, *kwargs.values()) if kwargs else args:
             if isinstance(argument, Proxy):  # fx is recording the call
                 return original(*args, **kwargs)

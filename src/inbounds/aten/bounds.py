@@ -1,0 +1,57 @@
+"""Checks in front of operators whose own kernels would read wherever an index points."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from inbounds._base.errors import ArgumentError
+from inbounds._compat.operators import assert_on_device, operator_named
+
+
+def checked_ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Sequence[int],
+    target_lengths: Sequence[int],
+    *options: Any,
+) -> tuple[Tensor, Tensor]:
+    """PyTorch's own call waits for the GPU too, so the labels are checked on the host."""
+    labels = _labels_in_use(targets.cpu(), target_lengths)
+    if log_probs.dim() == 3 and labels.numel():
+        for label in map(int, labels.aminmax()):
+            if not 0 <= label < log_probs.shape[2]:
+                raise ArgumentError(
+                    f"`targets` holds the label {label}, but `log_probs` has {log_probs.shape[2]} "
+                    "classes. Check the vocabulary's size, and that `target_lengths` leaves the "
+                    "padding out."
+                )
+    original = operator_named("aten::_ctc_loss")
+    return original(log_probs, targets, input_lengths, target_lengths, *options)
+
+
+def _labels_in_use(targets: Tensor, lengths: Sequence[int]) -> Tensor:
+    if targets.dim() == 2 and len(targets) == len(lengths):
+        positions = torch.arange(targets.shape[1], device="cpu")
+        return targets * (positions < torch.tensor(lengths, device="cpu").unsqueeze(1))
+    return targets.flatten()[: sum(lengths)]
+
+
+def _with_checked_boxes(name: str) -> Any:
+    def checked(input: Tensor, rois: Tensor, *options: Any) -> Any:
+        if input.dim() == 4 and rois.dim() == 2 and rois.numel() and rois.device == input.device:
+            image = rois.select(1, 0)
+            assert_on_device(
+                ((image > -1) & (image < len(input))).all(),
+                f"{name}: a box's first column is out of bounds: it must be an image of the batch",
+            )
+        return operator_named(f"torchvision::{name}")(input, rois, *options)
+
+    return checked
+
+
+checked_roi_align = _with_checked_boxes("roi_align")
+checked_roi_pool = _with_checked_boxes("roi_pool")
+checked_ps_roi_align = _with_checked_boxes("ps_roi_align")
+checked_ps_roi_pool = _with_checked_boxes("ps_roi_pool")

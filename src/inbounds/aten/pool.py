@@ -1,0 +1,76 @@
+"""The backward pass of adaptive pooling, and of pooling in three dimensions."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from inbounds.aten.axes import Rule
+from inbounds.aten.formats import in_format_of
+from inbounds.aten.gather import Mapping, gather_gradient
+
+_ADAPTIVE = Mapping(Rule("adaptive"))
+
+
+def adaptive_avg_pool2d_backward(grad: Tensor, input: Tensor) -> Tensor:
+    return in_format_of(input, gather_gradient(grad, input, [_ADAPTIVE] * 2), axes=2)
+
+
+def adaptive_avg_pool3d_backward(grad: Tensor, input: Tensor) -> Tensor:
+    return gather_gradient(grad, input, [_ADAPTIVE] * 3).contiguous()
+
+
+def adaptive_max_pool2d_backward(grad: Tensor, input: Tensor, indices: Tensor) -> Tensor:
+    result = gather_gradient(grad, input, [_ADAPTIVE] * 2, indices=indices, divisor=1)
+    return in_format_of(input, result, axes=2)
+
+
+def adaptive_max_pool3d_backward(grad: Tensor, input: Tensor, indices: Tensor) -> Tensor:
+    return gather_gradient(grad, input, [_ADAPTIVE] * 3, indices=indices, divisor=1).contiguous()
+
+
+def avg_pool3d_backward(
+    grad: Tensor,
+    input: Tensor,
+    kernel_size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor_override: int | None,
+) -> Tensor:
+    kind = "window" if count_include_pad else "window of pixels"
+    windows = _windows(kind, kernel_size, stride, padding, dilation=[1])
+    return gather_gradient(grad, input, windows, divisor=divisor_override).contiguous()
+
+
+def max_pool3d_backward(
+    grad: Tensor,
+    input: Tensor,
+    kernel_size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    ceil_mode: bool,
+    indices: Tensor,
+) -> Tensor:
+    windows = _windows("window", kernel_size, stride, padding, dilation)
+    result = gather_gradient(grad, input, windows, indices=indices, divisor=1)
+    return in_format_of(input, result, axes=3)
+
+
+def _windows(
+    kind: str,
+    kernel_size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+) -> list[Mapping]:
+    """Each option has one value for all three axes, or one for each. No stride means the size."""
+    options = (kernel_size, stride or kernel_size, padding, dilation)
+    by_axis = zip(
+        *([*values] * 3 if len(values) == 1 else values for values in options), strict=True
+    )
+    return [
+        Mapping(Rule(kind, size=(taps - 1) * spacing + 1, stride=step), before)
+        for taps, step, before, spacing in by_axis
+    ]

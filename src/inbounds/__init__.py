@@ -1,4 +1,4 @@
-"""Safe, bit-for-bit repeatable replacements for PyTorch sampling operators.
+"""Safe, bit-for-bit repeatable replacements for PyTorch operators.
 
 Importing this package does not import torch. Each public name is loaded when it is first used.
 """
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         SparseDenseGrid,
         UnBoundedSparseDenseGrid,
     )
+    from inbounds.patching.determinism import deterministic
     from inbounds.patching.switch import Patch, patch
 
 __version__ = "0.1.0"
@@ -37,6 +38,7 @@ __all__ = [
     "UnBoundedSparseDenseGrid",
     "dcnv4",
     "deform_conv2d",
+    "deterministic",
     "diagnose",
     "grid_sample",
     "patch",
@@ -52,6 +54,8 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'inbounds' has no attribute {name!r}")
     if name in ("Patch", "patch"):
         value = getattr(importlib.import_module("inbounds.patching.switch"), name)
+    elif name == "deterministic":
+        value = importlib.import_module("inbounds.patching.determinism").deterministic
     else:
         value = _load_operators()[name]
     globals()[name] = value

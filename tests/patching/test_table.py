@@ -11,6 +11,7 @@ import torchvision
 
 import inbounds
 from inbounds.patching.conditions import on_cuda
+from inbounds.patching.repeatable import REPEATABLE
 from inbounds.patching.routes import ROUTES
 from inbounds.patching.rows import AtenRoute, ModuleRoute
 from tests.conftest import ROOT
@@ -18,8 +19,10 @@ from tests.patching.examples import ASH, DCNV4, EXAMPLES, dcnv4_function
 from tests.patching.network import Network, gradients
 from tests.support import assert_close, assert_same_bits
 
+ALWAYS = [route for route in ROUTES if route not in REPEATABLE]  # tests/aten has the others
 
-@pytest.fixture(params=ROUTES, ids=lambda route: route.target)
+
+@pytest.fixture(params=ALWAYS, ids=lambda route: route.target)
 def route(request):
     return request.param
 
@@ -34,11 +37,12 @@ def example(route, packages, device, table):
 
 
 def test_each_row_has_an_example_and_a_target_of_its_own():
-    assert sorted(route.target for route in ROUTES) == sorted(EXAMPLES)
+    assert sorted(route.target for route in ALWAYS) == sorted(EXAMPLES)
 
 
-def test_the_manual_names_each_route(route):
-    assert f'`"{route.name}"`' in (ROOT / "book" / "use.md").read_text(encoding="utf-8")
+@pytest.mark.parametrize("name", sorted({route.name for route in ROUTES}))
+def test_the_manual_names_each_route(name):
+    assert f'`"{name}"`' in (ROOT / "book" / "use.md").read_text(encoding="utf-8")
 
 
 def test_a_row_takes_its_call_and_counts_it(route, example, device):

@@ -7,9 +7,11 @@ imports the compiler and changes its settings, and a script may have frozen cuDN
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 
+from inbounds._base.imports import when_imported
 from inbounds._compat.probe import private
 
 set_cudnn_benchmark: Callable[[bool], None] = private(
@@ -45,3 +47,37 @@ def deterministic_algorithms() -> Iterator[None]:
         yield
     finally:
         _set_deterministic_algorithms(before, warn_only=warn_only)
+
+
+@contextlib.contextmanager
+def all_deterministic() -> Iterator[None]:
+    """Every flag as a run that repeats needs it, without the NaN fill that comes with them."""
+    with contextlib.ExitStack() as undo:
+
+        def assign(owner: Any, name: str, value: object) -> None:
+            if hasattr(owner, name):
+                undo.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, value)
+
+        undo.enter_context(deterministic_cudnn())
+        undo.enter_context(deterministic_algorithms())
+        _set_deterministic_algorithms(True, warn_only=False)
+        undo.callback(set_cudnn_benchmark, torch.backends.cudnn.benchmark)
+        set_cudnn_benchmark(False)
+        assign(torch.utils.deterministic, "fill_uninitialized_memory", False)
+        # The compiler then chooses no reduction by timing it. Importing it now would take seconds.
+        undo.callback(
+            when_imported("torch._inductor.config", lambda c: assign(c, "deterministic", True))
+        )
+        yield
+
+
+@contextlib.contextmanager
+def cudnn_assignments_go_to(flag: str, setter: Callable[[Any], None]) -> Iterator[None]:
+    """`torch.backends.cudnn.<flag> = value` calls `setter` instead, where that can be arranged."""
+    descriptor: Any = vars(type(torch.backends.cudnn)).get(flag)
+    with contextlib.ExitStack() as undo:
+        if hasattr(descriptor, "setter"):
+            undo.callback(setattr, descriptor, "setter", descriptor.setter)
+            descriptor.setter = setter
+        yield

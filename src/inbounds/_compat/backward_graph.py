@@ -4,9 +4,12 @@ Without these names no node is known. A call of the backward pass is then placed
 called `backward()`, and a gradient is described as a result of that call.
 """
 
+import itertools
 from collections.abc import Callable
 from types import CodeType
 from typing import Any
+
+import torch
 
 from inbounds._compat.probe import private
 
@@ -37,3 +40,18 @@ def newest_node_number() -> int | None:
 def gradient_shape(node: Any, slot: int) -> tuple[int, ...] | None:
     """The shape of a gradient that this node expects."""
     return tuple(node._input_metadata[slot].shape) if _HAS_SHAPES else None
+
+
+def targets_of(loss: torch.Tensor, most_nodes: int = 32) -> list[torch.Tensor]:
+    """The labels, and other constants, that the last few calls before `loss` were given."""
+    nodes = [loss.grad_fn]
+    for node in nodes:
+        if node is not None and len(nodes) < most_nodes:
+            nodes += [following for following, _ in node.next_functions if following not in nodes]
+
+    targets = []
+    for node, name in itertools.product(nodes, ("target", "other")):
+        # With a hook, as under checkpointing, to look would run the script's own code.
+        if getattr(getattr(node, f"_raw_saved_{name}", None), "unpack_hook", True) is None:
+            targets.append(getattr(node, f"_saved_{name}"))
+    return [t for t in targets if isinstance(t, torch.Tensor) and not t.requires_grad]

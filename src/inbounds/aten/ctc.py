@@ -4,7 +4,7 @@ A target of L labels has 2L + 1 *states*: a blank before each label, the label, 
 The forward pass leaves `log_alpha`, the log-probability of being in each state at each time.
 Walking back from the end gives `log_beta`, that of finishing from there. Their product over the
 likelihood is the state's *share* of that time step. A class's gradient is its probability less the
-shares of its states. PyTorch adds those with atomics, and here they are added in the target's order.
+shares of its states. PyTorch adds those with atomics, and here they are added in order.
 """
 
 import itertools

@@ -1,4 +1,4 @@
-"""Where Triton does not work, PyTorch's own kernel for the CPU stands in. It is slow, and repeats."""
+"""Where Triton does not work, PyTorch's kernel for the CPU stands in. It is slow, and repeats."""
 
 from collections.abc import Callable
 from typing import Any

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from inbounds import __version__
 from inbounds._base.backend_variable import chosen_by_environment
 from inbounds._base.errors import ArgumentError
-from inbounds.frontends import diagnose, doctor, run, targets
+from inbounds.frontends import diagnose, doctor, repeat, run, targets
 
 # Each has a NAME, a PURPOSE and an EPILOG, and the functions `add_options` and `execute`.
-COMMANDS = {command.NAME: command for command in (diagnose, run, doctor)}
+COMMANDS = {command.NAME: command for command in (diagnose, run, repeat, doctor)}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

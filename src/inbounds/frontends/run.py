@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import sys
 from typing import NoReturn
 
 from inbounds.frontends import targets
@@ -17,15 +16,42 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--deterministic",
         action="store_true",
-        help="also set PyTorch's and cuBLAS's own flags. Seeding is left to the script",
+        help="also turn PyTorch's deterministic flags on, and keep them on",
     )
+    add_seed(parser)
+    parser.add_argument(
+        "--summary", action="store_true", help="at the end, say which routes took calls"
+    )
+
+
+def add_seed(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--seed",
+        type=_seed,
+        metavar="N",
+        help="seed Python, its hashing, NumPy and torch. Each rank and worker gets its own from N",
+    )
+
+
+def _seed(text: str) -> int:
+    if not (text.isdecimal() and int(text) < 2**32):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to {2**32 - 1}")
+    return int(text)
 
 
 def execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> NoReturn:
     """This process becomes the script's, so signals and the exit status need no passing on."""
-    target = targets.read(parser, options)
+    argv = _command_line(parser, options)
 
     from inbounds.patching import startup  # the other commands need none of `patching`
 
-    python = [sys.executable, "-m" if options.module else "--", *target]
-    os.execve(sys.executable, python, startup.environment(options.deterministic))
+    variables = startup.environment(options.deterministic, options.seed, options.summary)
+    os.execve(argv[0], argv, variables)
+
+
+def _command_line(parser: argparse.ArgumentParser, options: argparse.Namespace) -> list[str]:
+    """A script keeps the name that it was given, for `sys.argv[0]`."""
+    target = targets.target(parser, options)
+    if target.is_python and not options.module and target.argv[2:] == target.shown[1:]:
+        return [target.argv[0], "--", *target.shown]
+    return list(target.argv)

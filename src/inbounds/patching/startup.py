@@ -3,6 +3,8 @@
 Nothing here imports torch until the script does, so the script can still set variables first.
 """
 
+import contextlib
+import functools
 import importlib
 import importlib.util
 import os
@@ -11,22 +13,43 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 from inbounds._base.imports import when_imported
+from inbounds.patching import seeds, tracebacks
 from inbounds.patching.routes import ROUTES
 from inbounds.patching.rows import ModuleRoute
+from inbounds.patching.summary import Summary
 from inbounds.patching.switch import patch
 
 DETERMINISTIC = "INBOUNDS_DETERMINISTIC"
+SEED = "INBOUNDS_SEED"
+SUMMARY = "INBOUNDS_SUMMARY"  # the number of the first process
+SITE = os.path.join(os.path.dirname(__file__), "site")
+
+_holders: list[object] = []
+_held = contextlib.ExitStack()
 
 
-def environment(deterministic: bool) -> dict[str, str]:
-    """The variables under which Python runs `site/sitecustomize.py` as it starts."""
-    variables = dict(os.environ)
-    folders = (os.path.join(os.path.dirname(__file__), "site"), variables.get("PYTHONPATH"))
-    variables["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+def variables(
+    deterministic: bool, seed: int | None = None, summary: bool = False
+) -> dict[str, str]:
+    """What to add to the environment, so that Python runs `site/sitecustomize.py` as it starts."""
+    folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    added = {"PYTHONHASHSEED": seeds.hash_seed(seed)}
+    if SITE not in folders:
+        added["PYTHONPATH"] = os.pathsep.join([SITE, *folders] if any(folders) else [SITE])
     if deterministic:
-        variables[DETERMINISTIC] = "1"
-        variables.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    return variables
+        added[DETERMINISTIC] = "1"
+        added["CUBLAS_WORKSPACE_CONFIG"] = os.environ.get("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    if seed is not None:
+        added[SEED] = str(seed)
+    if summary:
+        added[SUMMARY] = str(os.getpid())
+    return added
+
+
+def environment(
+    deterministic: bool, seed: int | None = None, summary: bool = False
+) -> dict[str, str]:
+    return {**os.environ, **variables(deterministic, seed, summary)}
 
 
 def patch_when_torch_arrives() -> None:
@@ -35,15 +58,37 @@ def patch_when_torch_arrives() -> None:
     That may be in the middle of importing one of our own modules. So each package whose modules
     `patch` needs imports torch before anything else.
     """
-    when_imported("torch", _begin)
+    for_good = contextlib.ExitStack()
+    tracebacks.shorten(for_good)
+    if seed := os.environ.get(SEED):
+        seeds.Seeds(int(seed), for_good)
+    summary = Summary(int(os.environ[SUMMARY])) if os.environ.get(SUMMARY) else None
+    when_imported("torch", functools.partial(_begin, summary, for_good))
     sys.meta_path.insert(0, _TorchBeforeStandIns())
 
 
-def _begin(torch: ModuleType) -> None:
-    patch()
+def _begin(summary: Summary | None, undo: contextlib.ExitStack, torch: ModuleType) -> None:
+    switch = patch()
+    if summary is not None:
+        summary.switch = switch
     if os.environ.get(DETERMINISTIC):
-        torch.use_deterministic_algorithms(True)
-        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+        hold_flags(undo)
+
+
+def hold_flags(undo: contextlib.ExitStack) -> None:
+    """They are held until the last who asked has let go."""
+    from inbounds.patching import flags  # which imports torch
+
+    if not _holders:
+        flags.hold(_held)
+        tracebacks.shorten(_held)
+    _holders.append(undo)
+
+    @undo.callback
+    def let_go() -> None:
+        _holders.remove(undo)
+        if not _holders:
+            _held.close()
 
 
 class _TorchBeforeStandIns:

@@ -31,7 +31,8 @@ class Patch:
     def patched(self) -> tuple[str, ...]:
         """The upstream names that are routed now, by this handle or by any other.
 
-        A library joins them when it is imported.
+        A library joins them when it is imported, and PyTorch's own operators while its
+        deterministic flag is on.
         """
         installer = _installer()
         with _lock:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
+import torch
+
 from inbounds._compat.cache_tag import cache_tag_suffix
 from inbounds._compat.compiler import forget_compiled
 from inbounds.patching.install import aten, counts, functions, stand_ins
@@ -15,7 +17,7 @@ class Installer:
 
     def __init__(self) -> None:
         self._installed: dict[Route, ExitStack] = {}  # closing a stack takes its row out
-        self._labels: list[str] = []  # of what has been replaced, in that order
+        self._labels: list[tuple[str, Route]] = []  # of what has been replaced, in that order
         self._tag = ExitStack()
 
     def install_only(self, wanted: Sequence[Route]) -> None:
@@ -38,7 +40,13 @@ class Installer:
             for route in self._installed
             if isinstance(route, ModuleRoute) and stand_ins.is_stand_in(route.target)
         ]
-        return (*dict.fromkeys(self._labels), *stood_in)
+        has_flag = torch.are_deterministic_algorithms_enabled()
+        labels = [
+            label
+            for label, route in self._labels
+            if has_flag or isinstance(route, ModuleRoute) or not route.only_deterministic
+        ]
+        return (*dict.fromkeys(labels), *stood_in)
 
     def totals(self, names: Iterable[str]) -> dict[str, int]:
         return {name: counts.total(name) for name in names}
@@ -47,8 +55,8 @@ class Installer:
         with ExitStack() as undo:
 
             def announce(label: str) -> None:
-                self._labels.append(label)
-                changes.callback(self._labels.remove, label)
+                self._labels.append((label, route))
+                changes.callback(self._labels.remove, (label, route))
 
             # A row waits for its library's import, and records what it then does in `changes`.
             # The waiting is cancelled first, so that no change can come after they are undone.

@@ -1,115 +1,184 @@
-"""Four networks with random weights, and a random batch for each. None of this imports inbounds."""
+"""Networks with random weights, and a random batch for each. None of this imports inbounds."""
 
+import importlib
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from benchmarks.training import layers
+
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-Size = tuple[int, int, int]  # batch, height, width
+Size = tuple[int, ...]  # the batch, and then one sample's lengths
 
 
 class Network(NamedTuple):
+    source: str
     build: Callable[[], nn.Module]
-    loss: Callable[[nn.Module, Tensor], Tensor]  # draws its own targets
+    loss: Callable[[nn.Module, Size], Tensor]  # draws its own batch
     small: Size  # for the runs that are compared bit for bit
     full: Size  # for timing: a batch that such a network is really trained on
-    half: str = "bfloat16"  # what autocast is timed with
+    half: str = "bfloat16"  # what autocast is run with
 
 
-def _raft() -> nn.Module:
-    from torchvision.models.optical_flow import raft_large
-
-    return raft_large(weights=None)
+def _torchvision(name: str, **options: Any) -> nn.Module:
+    return importlib.import_module("torchvision.models").get_model(name, weights=None, **options)
 
 
-def _flow_loss(model: nn.Module, images: Tensor) -> Tensor:
+def _timm(name: str) -> nn.Module:
+    return importlib.import_module("timm").create_model(name)
+
+
+def _transformers(family: str, head: str, **options: Any) -> nn.Module:
+    library = importlib.import_module("transformers")
+    return getattr(library, family + head)(getattr(library, f"{family}Config")(**options))
+
+
+def _deformable_detr() -> nn.Module:
+    stages = ["stage2", "stage3", "stage4"]
+    backbone = importlib.import_module("transformers").ResNetConfig(out_features=stages)
+    return _transformers(
+        "DeformableDetr", "ForObjectDetection", backbone_config=backbone, num_labels=80
+    )
+
+
+def _images(size: Size, channels: int = 3) -> Tensor:
+    return torch.rand(size[0], channels, *size[1:], device=DEVICE) * 2 - 1
+
+
+def _labels(classes: int, *shape: int) -> Tensor:
+    return torch.randint(classes, shape, device=DEVICE)
+
+
+def _masks(size: Size) -> Tensor:
+    return torch.rand(5, *size[1:], device=DEVICE) < 0.3
+
+
+def _class_loss(model: nn.Module, size: Size) -> Tensor:
+    out = model(_images(size))
+    return functional.cross_entropy(getattr(out, "logits", out), _labels(1000, size[0]))
+
+
+def _pixel_loss(model: nn.Module, size: Size) -> Tensor:
+    return functional.cross_entropy(model(_images(size))["out"], _labels(21, *size))
+
+
+def _own_pixel_loss(model: nn.Module, size: Size) -> Tensor:
+    return model(_images(size), labels=_labels(19, *size)).loss
+
+
+def _voxel_loss(model: nn.Module, size: Size) -> Tensor:
+    return functional.cross_entropy(model(_images(size, channels=1)), _labels(4, *size))
+
+
+def _mask_loss(model: nn.Module, size: Size) -> Tensor:
+    masks = [_masks(size).float() for _ in range(size[0])]
+    return model(_images(size), mask_labels=masks, class_labels=[*_labels(80, size[0], 5)]).loss
+
+
+def _flow_loss(model: nn.Module, size: Size) -> Tensor:
+    images = _images(size)
     flows = model(images, images.roll((2, 3), (2, 3)))
     target = torch.tensor([3.0, 2.0], device=DEVICE).view(2, 1, 1)
     return sum(0.8**i * (flow - target).abs().mean() for i, flow in enumerate(reversed(flows)))
 
 
-def _rt_detr() -> nn.Module:
-    from transformers import RTDetrConfig, RTDetrForObjectDetection
-
-    return RTDetrForObjectDetection(RTDetrConfig(num_labels=80))
-
-
-def _detection_loss(model: nn.Module, images: Tensor) -> Tensor:
-    classes = torch.randint(80, (len(images), 5), device=DEVICE)
-    boxes = torch.rand(len(images), 5, 4, device=DEVICE) * 0.4 + 0.2
+def _query_loss(model: nn.Module, size: Size) -> Tensor:
+    classes, boxes = _labels(80, size[0], 5), torch.rand(size[0], 5, 4, device=DEVICE) * 0.4 + 0.2
     labels = [{"class_labels": c, "boxes": b} for c, b in zip(classes, boxes, strict=True)]
-    return model(pixel_values=images, labels=labels).loss
+    return model(pixel_values=_images(size), labels=labels).loss
 
 
-class _Modulated(nn.Module):
-    """A modulated deformable convolution in place of an ordinary 3x3 one."""
-
-    def __init__(self, plain: nn.Conv2d) -> None:
-        from torchvision.ops import DeformConv2d
-
-        super().__init__()
-        self.predict = nn.Conv2d(plain.in_channels, 27, 3, plain.stride, 1)
-        self.conv = DeformConv2d(plain.in_channels, plain.out_channels, 3, plain.stride, 1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        offset, mask = self.predict(x).split([18, 9], 1)
-        return self.conv(x, offset, mask.sigmoid())
+def _region_loss(model: nn.Module, size: Size) -> Tensor:
+    model.transform.min_size, model.transform.max_size = (min(size[1:]),), max(size[1:])
+    boxes = (torch.rand(size[0], 5, 2, 2, device=DEVICE) * 0.4 + 0.05).cumsum(2) * min(size[1:])
+    targets = [
+        {"boxes": some.flatten(1), "labels": 1 + _labels(90, 5), "masks": _masks(size).byte()}
+        for some in boxes
+    ]
+    return sum(model([*_images(size).abs()], targets).values())
 
 
-def _deformable_resnet() -> nn.Module:
-    from torchvision.models import resnet50
-
-    model = resnet50(weights=None)
-    for block in (*model.layer2, *model.layer3, *model.layer4):
-        block.conv2 = _Modulated(block.conv2)
-        nn.init.constant_(block.bn3.weight, 0.1)  # or a random network this deep is chaotic
-    return model
+def _speech_loss(model: nn.Module, size: Size) -> Tensor:
+    labels = 1 + _labels(31, size[0], size[1] // 1600)
+    return model(torch.randn(size, device=DEVICE), labels=labels).loss
 
 
-class _Stage(nn.Module):
-    """InternImage's layout: DCNv4 and an MLP, each normalised and added, on tokens."""
-
-    def __init__(self, channels: int, depth: int) -> None:
-        from DCNv4 import DCNv4
-
-        super().__init__()
-        self.blocks = nn.ModuleList()
-        for _ in range(depth):
-            mix = DCNv4(channels, group=channels // 16)
-            nn.init.normal_(mix.offset_mask.weight, std=0.02)  # zeros would sample nothing
-            wide = 4 * channels
-            mlp = nn.Sequential(nn.Linear(channels, wide), nn.GELU(), nn.Linear(wide, channels))
-            self.blocks.append(nn.ModuleList([mix, mlp, *map(nn.LayerNorm, [channels] * 2)]))
-
-    def forward(self, x: Tensor) -> Tensor:
-        size, tokens = x.shape[2:], x.flatten(2).mT.contiguous()
-        for mix, mlp, first, second in self.blocks:
-            tokens = tokens + mix(first(tokens), size)
-            tokens = tokens + mlp(second(tokens))
-        return tokens.mT.unflatten(2, size)
+def _text_loss(model: nn.Module, size: Size) -> Tensor:
+    tokens = _labels(32000, *size)
+    return model(tokens, labels=tokens).loss
 
 
-def _intern_image() -> nn.Module:
-    layers, before = [nn.Conv2d(3, 32, 3, 2, 1), nn.GELU()], 32
-    for channels, depth in ((64, 4), (128, 4), (256, 18), (512, 4)):
-        layers += [nn.Conv2d(before, channels, 3, 2, 1), _Stage(channels, depth)]
-        before = channels
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(before, 1000))
+def _node_loss(model: nn.Module, size: Size) -> Tensor:
+    nodes, edges = size
+    out = model(torch.randn(nodes, 128, device=DEVICE), *_labels(nodes, 2, edges))
+    return functional.cross_entropy(out, _labels(40, nodes))
 
 
-def _class_loss(model: nn.Module, images: Tensor) -> Tensor:
-    labels = torch.randint(1000, (len(images),), device=DEVICE)
-    return functional.cross_entropy(model(images), labels)
+def _from_torchvision(name: str, *rest: Any, **options: Any) -> Network:
+    return Network("torchvision", partial(_torchvision, name, **options), *rest)
 
+
+def _from_transformers(family: str, head: str, *rest: Any, **options: Any) -> Network:
+    return Network("transformers", partial(_transformers, family, head, **options), *rest)
+
+
+_CLASSIFY = (_class_loss, (4, 224, 224), (64, 224, 224))
+_DETECT = (_region_loss, (2, 256, 320), (4, 800, 1088))
+_LLAMA = {"hidden_size": 1024, "intermediate_size": 2816, "num_attention_heads": 16}
 
 NETWORKS = {
-    "RAFT": Network(_raft, _flow_loss, (2, 128, 160), (6, 368, 496)),
-    "RT-DETR": Network(_rt_detr, _detection_loss, (2, 256, 256), (16, 640, 640)),
-    "deformable ResNet-50": Network(_deformable_resnet, _class_loss, (4, 128, 128), (64, 224, 224)),
-    "DCNv4 network": Network(_intern_image, _class_loss, (4, 128, 128), (128, 224, 224), "float16"),
+    "AlexNet": _from_torchvision("alexnet", _class_loss, (4, 320, 320), (256, 320, 320)),
+    "VGG-16": _from_torchvision("vgg16", *_CLASSIFY),
+    "Swin-T": _from_torchvision("swin_t", *_CLASSIFY),
+    "DeepLabV3": _from_torchvision(
+        "deeplabv3_resnet50", _pixel_loss, (2, 129, 129), (8, 513, 513), weights_backbone=None
+    ),
+    "Faster R-CNN": _from_torchvision("fasterrcnn_resnet50_fpn", *_DETECT, weights_backbone=None),
+    "Mask R-CNN": _from_torchvision("maskrcnn_resnet50_fpn", *_DETECT, weights_backbone=None),
+    "RAFT": _from_torchvision("raft_large", _flow_loss, (2, 128, 160), (6, 368, 496)),
+    "ConvNeXt-T": Network("timm", partial(_timm, "convnext_tiny"), *_CLASSIFY),
+    "EfficientNet-B0": Network("timm", partial(_timm, "efficientnet_b0"), *_CLASSIFY),
+    "SegFormer-B0": _from_transformers(
+        "Segformer",
+        "ForSemanticSegmentation",
+        *(_own_pixel_loss, (2, 128, 128), (8, 512, 1024)),
+        num_labels=19,
+    ),
+    "Mask2Former": _from_transformers(
+        "Mask2Former",
+        "ForUniversalSegmentation",
+        *(_mask_loss, (2, 128, 128), (4, 512, 512)),
+        num_labels=80,
+    ),
+    "DINOv2-B": _from_transformers(
+        "Dinov2", "ForImageClassification", *_CLASSIFY, image_size=518, num_labels=1000
+    ),
+    "Deformable DETR": Network(
+        "transformers", _deformable_detr, _query_loss, (2, 192, 192), (2, 800, 1088)
+    ),
+    "RT-DETR": _from_transformers(
+        "RTDetr", "ForObjectDetection", _query_loss, (2, 256, 256), (16, 640, 640), num_labels=80
+    ),
+    "wav2vec 2.0": _from_transformers(
+        "Wav2Vec2", "ForCTC", _speech_loss, (2, 16000), (8, 160000), layerdrop=0.0
+    ),
+    "Llama, 170M": _from_transformers(
+        "Llama", "ForCausalLM", _text_loss, (2, 256), (4, 2048), num_hidden_layers=8, **_LLAMA
+    ),
+    "3D U-Net": Network(
+        "ours", partial(layers.UNet3d, 4), _voxel_loss, (2, 32, 32, 32), (2, 96, 96, 96)
+    ),
+    "graph convolution": Network(
+        "ours",
+        partial(layers.GraphConvolution, 128, 40),
+        *(_node_loss, (2000, 40000), (170000, 2400000)),
+    ),
+    "deformable ResNet-50": Network("ours", layers.deformable_resnet, *_CLASSIFY),
+    "DCNv4 network": Network("ours", layers.intern_image, *_CLASSIFY, half="float16"),
 }
 
 
@@ -117,24 +186,26 @@ class Training:
     """A seeded model and its optimizer."""
 
     def __init__(self, name: str) -> None:
-        torch.manual_seed(0)
+        seed_everything(0)
         self.network = NETWORKS[name]
-        self.model = self.network.build().to(DEVICE).train()
-        self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=1e-4)
+        with torch.device(DEVICE):
+            self.model = self.network.build().to(DEVICE).train()
+        self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=1e-5)
 
-    def gradients(self, images: Tensor, precision: str) -> Tensor:
+    def gradients(self, size: Size, precision: str) -> Tensor:
         self.optimizer.zero_grad()
         half = precision != "float32"
         with torch.autocast(DEVICE, getattr(torch, precision) if half else None, enabled=half):
-            loss = self.network.loss(self.model, images)
+            loss = self.network.loss(self.model, size)
         loss.backward()
         return loss.detach()
 
     def step(self, size: Size, precision: str) -> Tensor:
-        loss = self.gradients(random_images(size), precision)
+        loss = self.gradients(size, precision)
         self.optimizer.step()
         return loss
 
 
-def random_images(size: Size) -> Tensor:
-    return torch.rand(size[0], 3, *size[1:], device=DEVICE) * 2 - 1
+def seed_everything(seed: int) -> None:
+    torch.manual_seed(seed)
+    importlib.import_module("numpy.random").seed(seed)

@@ -1,68 +1,117 @@
-"""The time of a training step: stock, under `inbounds run`, and with `--deterministic` too.
+"""The time of a training step: stock, and in deterministic mode with the switch.
 
-Each side is a process that is started as a user would start it. As a command, this file is such a
-process: for each precision that it reads, it makes one step and prints the milliseconds.
+Each network has a process. They all get ready at once, and are then timed one after another. As a
+command, this file is such a process.
 """
 
 import contextlib
+import json
+import os
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
+from torch import Tensor
+from torch.nn import functional
 
-from benchmarks.training.networks import NETWORKS, Training
+import inbounds
+from benchmarks.rows import middle_half
+from benchmarks.training.networks import NETWORKS, Training, seed_everything
 
-WARM_UP, TIMED = 3, 21
+ROUNDS = 5
+Row = dict[str, Any]
+
+
+@contextlib.contextmanager
+def libraries_alone() -> Iterator[None]:
+    """Only cuDNN and attention are made to repeat, to show their share of the cost."""
+    attention = functional.scaled_dot_product_attention
+    set_mode = torch.set_deterministic_debug_mode
+
+    def repeating_attention(*arguments: Any, **options: Any) -> Tensor:
+        set_mode("error")
+        out = attention(*arguments, **options)
+        set_mode("default")
+        if out.grad_fn is not None:
+            out.grad_fn.register_prehook(lambda *_: set_mode("error"))
+            out.grad_fn.register_hook(lambda *_: set_mode("default"))
+        return out
+
+    torch.utils.deterministic.fill_uninitialized_memory = False
+    with (
+        torch.backends.cudnn.flags(enabled=True, deterministic=True),
+        mock.patch.object(functional, "scaled_dot_product_attention", repeating_attention),
+    ):
+        yield
+
+
 SIDES = {
-    "upstream": [],
-    "patched": ["-m", "inbounds", "run"],
-    "deterministic": ["-m", "inbounds", "run", "--deterministic"],
+    "stock": contextlib.nullcontext,
+    "libraries": libraries_alone,
+    "ours": inbounds.deterministic,
 }
 
 
-def serve_steps(name: str) -> None:
-    training = Training(name)
-    for precision in sys.stdin:
+def step_ms(training: Training, size: tuple[int, ...], precision: str, side: str) -> float:
+    with SIDES[side]():
         torch.cuda.synchronize()
         started = time.perf_counter()
-        training.step(training.network.full, precision.strip())
+        training.step(size, precision)
         torch.cuda.synchronize()
-        print("ms", 1000 * (time.perf_counter() - started), flush=True)
+        return 1000 * (time.perf_counter() - started)
 
 
-def start(side: str, name: str) -> subprocess.Popen[str]:
-    command = [sys.executable, *SIDES[side], "-m", "benchmarks.training.timing", name]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+def timed(name: str, training: Training, precision: str) -> Row:
+    """The sides take turns, a step each on one batch, so that noise disturbs them alike."""
+    size, times = training.network.full, {side: [] for side in SIDES}
+    for number in range(1 + ROUNDS):  # the first warms up
+        for side, found in times.items():
+            seed_everything(number)
+            found.append(step_ms(training, size, precision, side))
+    ms = {side: round(statistics.median(found[1:]), 1) for side, found in times.items()}
+    spread = middle_half([a / b for a, b in zip(times["ours"], times["stock"], strict=True)][1:])
+    return {"network": name, "precision": precision, "size": size, "ms": ms, "spread": spread}
 
 
-def one_step(process: subprocess.Popen[str], precision: str) -> float:
-    print(precision, file=process.stdin, flush=True)
-    for line in process.stdout or ():
-        if line.startswith("ms "):
-            return float(line.split()[1])
-    raise RuntimeError(f"{process.args} ended before it had made a step.")
+def serve(name: str) -> None:
+    training, precisions = Training(name), ("float32", NETWORKS[name].half)
+    for precision in precisions:
+        for side in ("stock", "ours"):
+            step_ms(training, training.network.small, precision, side)
+    training.optimizer.zero_grad()
+    torch.cuda.empty_cache()
+    print("[]", flush=True)
+    if sys.stdin.readline():
+        print(
+            json.dumps([timed(name, training, precision) for precision in precisions]), flush=True
+        )
 
 
-def timing() -> Iterator[dict[str, Any]]:
-    """The sides take turns, a step each, so that a noisy machine disturbs them alike."""
-    for name, network in NETWORKS.items():
-        with contextlib.ExitStack() as stack:
-            processes = {side: stack.enter_context(start(side, name)) for side in SIDES}
-            for precision in ("float32", network.half):
-                times: dict[str, list[float]] = {side: [] for side in SIDES}
-                for side in list(SIDES) * (WARM_UP + TIMED):
-                    times[side].append(one_step(processes[side], precision))
-                medians = {
-                    f"{side}_ms": round(statistics.median(found[WARM_UP:]), 1)
-                    for side, found in times.items()
-                }
-                row = {"network": name, "precision": precision, "size": network.full}
-                yield row | medians | {"passed": True}
+def _answer(process: subprocess.Popen[str]) -> list[Row] | None:
+    return next((json.loads(line) for line in process.stdout or () if line.startswith("[")), None)
+
+
+def timing(names: Sequence[str]) -> Iterator[Row]:
+    with contextlib.ExitStack() as stack:
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        command = [sys.executable, "-m", "benchmarks.training.timing"]
+        processes = {
+            n: stack.enter_context(subprocess.Popen([*command, n], **pipes)) for n in names
+        }
+        ready = [name for name, process in processes.items() if _answer(process) is not None]
+        for name, process in processes.items():
+            if name in ready:
+                print("go", file=process.stdin, flush=True)
+            rows = _answer(process) or [{"network": name, "error": "its process ended"}]
+            yield from (row | {"passed": "error" not in row} for row in rows)
 
 
 if __name__ == "__main__":
-    serve_steps(sys.argv[1])
+    serve(sys.argv[1])
+    sys.stdout.flush()
+    os._exit(0)  # at once, so that the next network has the GPU's memory

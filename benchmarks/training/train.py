@@ -1,6 +1,6 @@
-"""Train one network in strict deterministic mode, and print a digest of its weights as JSON.
+"""Train some networks, and print each one's losses and a digest of its weights as JSON.
 
-Usage: train.py NETWORK STEPS. It knows nothing of inbounds; `inbounds run` is put in front of it.
+Usage: train.py STEPS NETWORK... It knows nothing of inbounds; `inbounds run` is put in front of it.
 """
 
 import hashlib
@@ -17,21 +17,19 @@ def train(name: str, precision: str, steps: int) -> dict[str, Any]:
     training, digest = Training(name), hashlib.sha256()
     losses = [training.step(NETWORKS[name].small, precision) for _ in range(steps)]
     for tensor in training.model.state_dict().values():
-        digest.update(tensor.cpu().numpy().tobytes())
+        digest.update(tensor.cpu().contiguous().numpy())
     return {"weights": digest.hexdigest(), "losses": torch.stack(losses).tolist()}
 
 
-def main(name: str, steps: str) -> None:
-    for precision in ("float32", "bfloat16"):
-        torch.use_deterministic_algorithms(True)
-        try:
-            result = train(name, precision, int(steps))
-        except RuntimeError as error:
-            result = {"error": str(error).splitlines()[0].partition(", but you set")[0]}
-            if precision == "float32" and "deterministic" in result["error"]:
-                torch.use_deterministic_algorithms(True, warn_only=True)  # to see how far it drifts
-                result |= train(name, precision, int(steps))
-        print(json.dumps({precision: result}), flush=True)
+def main(steps: str, *names: str) -> None:
+    for name in names:
+        for precision in ("float32", NETWORKS[name].half):
+            try:
+                result = train(name, precision, int(steps))
+            except Exception as error:
+                result = {"error": f"{type(error).__name__}: {str(error)[:300]}"}
+            print(json.dumps({"network": name, "precision": precision, **result}), flush=True)
+            torch.cuda.empty_cache()
 
 
 if __name__ == "__main__":

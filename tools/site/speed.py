@@ -159,13 +159,13 @@ def detector_cost() -> str:
     results = load("detectors")
     plain, *watched = results["rows"]
 
-    def slowdown(row: Row) -> str:
-        return f"{row['step_ms'] / plain['step_ms']:.1f}×"
+    def step(row: Row, network: str) -> str:
+        return f"{row[network]:.1f} ms, {row[network] / plain[network]:.2f}×"
 
     rows = [
-        [r["run"], f"{r['seconds']:.1f}", r["steps"], r["step_ms"], slowdown(r)]
+        [r["run"], f"{r['seconds']:.1f}", r["steps"], step(r, "resnet_ms"), step(r, "small_ms")]
         for r in results["rows"]
     ]
     rows.append(["the whole diagnosis", f"{sum(r['seconds'] for r in watched):.1f}", "", "", ""])
-    header = ["Run", "Seconds", "Steps", "ms a step", "Slowdown"]
+    header = ["Run", "Seconds", "Steps", "A step of ResNet-18", "A step of the small layers"]
     return f"{table(header, rows)}\n\n{environment(results)}"

@@ -86,6 +86,17 @@ def test_the_third_of_four_like_calls_is_repeated(diagnosis):
     assert finding.kind == "drift" and finding.call.occurrence == 3
 
 
+def test_slow_repeats_do_not_use_up_the_time_for_the_first_step(diagnosis):
+    source = """
+import time
+@torch.library.custom_op("user::slow", mutates_args=())
+def slow(x: torch.Tensor) -> torch.Tensor: return time.sleep(0.01) or x.clone()
+"""
+    source += "slow(torch.ones(1))\n" * 4 + "drop_empty(torch.ones(2), 2, 1.0)"
+    report = diagnosis(OPERATOR + source, seconds=1.5, follow=0, **OPTIONS)
+    assert report.finding and report.finding.call.name == "user::drop_empty", report
+
+
 def test_an_operator_that_seldom_differs_is_caught_whatever_its_name(diagnosis):
     finding = diagnosis(OPERATOR + "drop_empty(torch.ones(2), 20, 1.0)", **OPTIONS).finding
     assert finding.call.name == "user::drop_empty" and "took 20 tries" in finding.what

@@ -47,6 +47,7 @@ class Monitor:
         self._observers = observers
         self._make_call = _chain(observers)
         context.aside = self._aside
+        context.give_back = self._give_back
         context.before_end += [observer.run_ending for observer in observers]
 
         requests = context.plan.requests
@@ -287,11 +288,15 @@ class Monitor:
 
         now = time.monotonic()
         if not context.steps and (pause := now - self._last_call_ended) > LONG_PAUSE:
-            self._deadline += min(pause, self._setup_seconds)
-            self._setup_seconds -= min(pause, self._setup_seconds)
-            context.journal.set_deadline(self._deadline)
+            self._give_back(pause)
         if now > self._deadline and not (_is_saving() or gpu.capturing()):
             context.stop(Limit.SECONDS)
+
+    def _give_back(self, seconds: float) -> None:
+        if self._deadline is not None and not self._context.steps:
+            self._deadline += min(seconds, self._setup_seconds)
+            self._setup_seconds -= min(seconds, self._setup_seconds)
+            self._context.journal.set_deadline(self._deadline)
 
     def _failure(self, call: Call, message: str, exception: str | None = None) -> Failure:
         tensors = [tensor for _, tensor in call.tensors()]

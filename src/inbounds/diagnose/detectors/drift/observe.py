@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import hashlib
+import time
 from collections.abc import Hashable
 from types import FrameType
 from typing import Any
@@ -58,7 +59,9 @@ class RepeatObserver(Observer[RepeatCalls]):
             return proceed(call)
 
         if call.name not in self._excused and self._schedule.is_due(call):
+            started = time.monotonic()
             self._repeat(call)
+            self.context.give_back(time.monotonic() - started)  # so that the first step is whole
 
         with causes.steadied(self._excused.get(call.name)):
             if self._unseeded or call.is_third_party or not repeats.may_draw(call):

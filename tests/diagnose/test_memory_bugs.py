@@ -142,6 +142,25 @@ torch.ones(3)[rows.int()]
         source = "history = torch.ones(2)\nhistory.resize_(5)\nprint(history)"
         assert_names(report_on(source, "unwritten"), "unwritten memory", "`history`", "3 of the 5")
 
+    def test_padding_that_a_loaders_worker_leaves(self, diagnosis):
+        source = """
+import torch
+def collate(rows):
+    lengths = torch.empty(len(rows))
+    padded = torch.empty(len(rows), 4)
+    for number, row in enumerate(rows):
+        lengths[number] = len(row)
+        padded[number, : len(row)] = row
+    return padded, lengths
+rows = [torch.ones(length) for length in (4, 2)]
+for batch, lengths in torch.utils.data.DataLoader(rows, 2, num_workers=1, collate_fn=collate):
+    print((batch.sum(1) / lengths).tolist())
+"""
+        report = diagnosis(source, skip=["drift"])
+        print(report, report.runs)
+        assert_names(report, "unwritten memory", "`batch`", "2 of the 8")
+        assert report.finding.tensor.made_at.source.startswith("padded =")
+
     def test_a_cache_that_is_read_only_where_it_was_written_is_clear(self, report_on):
         source = """
 cache, slots = torch.empty(8, 2), torch.tensor([1, 5])

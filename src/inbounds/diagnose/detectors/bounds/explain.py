@@ -3,12 +3,12 @@
 import dataclasses
 
 from inbounds.diagnose.detectors.bad_index import explain as bad_index
+from inbounds.diagnose.detectors.bounds.guarded import guarded_run
 from inbounds.diagnose.detectors.bounds.messages import (
     CloseFences,
     FarIndex,
     Overrun,
     SlackWritten,
-    WatchSlack,
 )
 from inbounds.diagnose.detectors.overflow import explain as overflow
 from inbounds.diagnose.driver.bisection import bisect_pointers
@@ -38,7 +38,7 @@ def explain(evidence: Evidence) -> Verdict:
 
     runs = []
     for side in SIDES:
-        run = evidence.runner.run(f"guard pages {side} each tensor", [WatchSlack()], guard=side)
+        run = guarded_run(evidence, side)
         if finding := _explain_run(evidence.runner, run, side):
             if first_run.failure is None:
                 evidence.notes.append("Without guard pages this did not crash.")

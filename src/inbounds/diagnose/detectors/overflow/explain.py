@@ -4,6 +4,8 @@ import dataclasses
 import os
 import re
 
+from inbounds.diagnose.detectors.bounds.guarded import guarded_run
+from inbounds.diagnose.detectors.bounds.messages import SlackWritten
 from inbounds.diagnose.detectors.overflow.messages import (
     LIMIT,
     CallInPieces,
@@ -36,7 +38,9 @@ from inbounds.diagnose.model.plan import Side
 from inbounds.diagnose.render import chapters
 
 # As in PyTorch's "Expected canUse32BitIndexMath", "must fit into 32-bit index math" and "INT_MAX".
-_MENTION = re.compile(r"32.?bit|INT_MAX|int32_max|numeric_limits<int|2147483647", re.IGNORECASE)
+_MENTION = re.compile(
+    "32.?bit|INT_MAX|int32_max|numeric_limits<int|2147483647|integer out of range", re.IGNORECASE
+)
 _TRITON_ASSERT = re.compile(r"^(\S+):(\d+).*int32 overflow detected", re.MULTILINE)
 
 UNSIGNED = (
@@ -61,7 +65,7 @@ def explain(evidence: Evidence) -> Verdict:
         return Inconclusive()
 
     # Without guard pages, a wrapped offset may land in another tensor and go unnoticed.
-    run = runner.run("guard pages where 32-bit offsets wrap", [], guard="after")
+    run = guarded_run(evidence, "after")
     finding = trace(runner, run.failure, "after") if run.failure else None
     if finding is None and first_run.last(LargeLaunchSeen):
         finding = _check_arithmetic(runner)
@@ -69,10 +73,10 @@ def explain(evidence: Evidence) -> Verdict:
         finding = _try_pieces(runner, failure)
     if finding:
         if failure is None:
-            evidence.notes.append("Left to itself, this did not crash.")
+            evidence.notes.append("Without our checks this did not crash.")
         return Found(finding, unless_explained=not finding.sure)
 
-    if run.failure and not run.failure.exception:
+    if run.last(SlackWritten) or (run.failure and not run.failure.exception):
         return Inconclusive()
     if run.error and run.error != first_run.error:
         return Unchecked(f"under guard pages the script failed: {run.error}")

@@ -24,8 +24,8 @@ class Effect:
 
 
 def of(trial: Run, control: Run) -> Effect | None:
-    fails_later = control.error != trial.error and control.position.calls > trial.position.calls
-    gets_further = control.error is None or fails_later
+    goes_on = control.error != trial.error and control.position.calls > trial.position.calls
+    gets_further = goes_on or not (control.error or control.limit)
     if trial.error and gets_further:
         failure = trial.failure
         stack = failure.call.stack if failure and failure.call else ()

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from inbounds.diagnose.detectors.unwritten import effects
 from inbounds.diagnose.detectors.unwritten.effects import Effect
 from inbounds.diagnose.detectors.unwritten.messages import (
+    SOME_WORKER,
+    AllocatedInWorker,
     FillFreshMemory,
     Filling,
     FollowFreshMemory,
@@ -24,7 +26,7 @@ from inbounds.diagnose.driver.detector import (
     Unchecked,
     Verdict,
 )
-from inbounds.diagnose.driver.runs import Run, Runner
+from inbounds.diagnose.driver.runs import Run
 from inbounds.diagnose.model.findings import Finding, TensorInfo
 from inbounds.diagnose.render import chapters
 from inbounds.diagnose.render.rows import place
@@ -39,11 +41,11 @@ Filled = Callable[[Filling], Run]
 
 
 def explain(evidence: Evidence) -> Verdict:
-    runner, first_run = evidence.runner, evidence.first_run
+    first_run = evidence.first_run
     if not first_run.last(FreshMemoryUsed):
         return Clear(first_run)
 
-    filled = functools.cache(functools.partial(_run, runner))
+    filled = functools.cache(functools.partial(_run, evidence))
     poisoned = filled(Filling.POISON)
     uses = {met.use for met in poisoned.all(PoisonMet)}
     fails_as_ever = _failed_call(poisoned) is not None and (
@@ -56,7 +58,7 @@ def explain(evidence: Evidence) -> Verdict:
 
     for trial, control in (_USUAL, *(_FURTHER if Use.READ in uses else ())):
         if effect := effects.of(filled(trial), filled(control)):
-            verdict = _confirm(runner, filled, trial, control, effect)
+            verdict = _confirm(evidence, filled, trial, control, effect)
             if isinstance(verdict, Found) and _may_be_an_overrun(first_run, poisoned):
                 return dataclasses.replace(verdict, unless_explained=True)
             return verdict
@@ -68,10 +70,11 @@ def explain(evidence: Evidence) -> Verdict:
 
 
 def _run(
-    runner: Runner, filling: Filling, only: Origin | None = None, rest: Filling = Filling.ZEROS
+    evidence: Evidence, filling: Filling, only: Origin | None = None, rest: Filling = Filling.ZEROS
 ) -> Run:
     purpose = f"put {filling.value} in {'one allocation alone' if only else 'fresh memory'}"
-    return runner.run(purpose, [FillFreshMemory(filling, only, rest)])
+    in_workers = evidence.first_run.last(AllocatedInWorker) is not None
+    return evidence.runner.run(purpose, [FillFreshMemory(filling, only, rest, in_workers)])
 
 
 def _failed_call(run: Run) -> object:
@@ -91,18 +94,23 @@ def _may_be_an_overrun(first_run: Run, poisoned: Run) -> bool:
 
 
 def _confirm(
-    runner: Runner, filled: Filled, trial: Filling, control: Filling, effect: Effect
+    evidence: Evidence, filled: Filled, trial: Filling, control: Filling, effect: Effect
 ) -> Verdict:
     """Fill one origin at a time as the trial did, and the rest as the control did."""
     usual = filled(control)
-    if effect.finite and not effects.agree_until(effect.finite, usual, _run(runner, control)):
+    if effect.finite and not effects.agree_until(effect.finite, usual, _run(evidence, control)):
         return Unchecked("unwritten elements are passed on, and the results vary in any case")
 
-    all_meetings = filled(Filling.POISON).all(PoisonMet)
+    in_workers = {event.origin: None for event in evidence.first_run.all(AllocatedInWorker)}
+    all_meetings = [
+        dataclasses.replace(met, origin=origin)
+        for met in filled(Filling.POISON).all(PoisonMet)
+        for origin in (in_workers if met.origin == SOME_WORKER else [met.origin])
+    ]
     likeliest_first = sorted(reversed(all_meetings), key=lambda met: met.use > Use.LEFT)
     origins = list(dict.fromkeys(met.origin for met in likeliest_first))
     for only in (*origins[:ORIGINS_TRIED], None):
-        repeated = effects.of(_run(runner, trial, only, control), usual)
+        repeated = effects.of(_run(evidence, trial, only, control), usual)
         if repeated is None or repeated.signature != effect.signature:
             continue
 

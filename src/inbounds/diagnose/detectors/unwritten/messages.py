@@ -21,6 +21,10 @@ class Origin(NamedTuple):
     dtype: str = ""
 
 
+# Stands for any allocation in a loader's worker, of which only the batch arrives.
+SOME_WORKER = Origin("a loader's worker", None, None, None)
+
+
 @dataclass(frozen=True)
 class FollowFreshMemory(Request):
     """Changes nothing, and only tells whether the runs below are needed."""
@@ -31,6 +35,11 @@ class FollowFreshMemory(Request):
 @dataclass(frozen=True)
 class FreshMemoryUsed(Event):
     pass
+
+
+@dataclass(frozen=True)
+class AllocatedInWorker(FreshMemoryUsed):
+    origin: Origin
 
 
 class Filling(enum.Enum):
@@ -46,6 +55,7 @@ class FillFreshMemory(Request):
     filling: Filling
     only: Origin | None = None  # fill this origin's memory so, and the rest as below
     rest: Filling = Filling.ZEROS
+    in_workers: bool = False  # whether a loader's batches may hold some
 
 
 class Use(enum.IntEnum):

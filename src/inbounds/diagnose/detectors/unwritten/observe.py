@@ -1,6 +1,7 @@
 """Follow memory that nothing has written, and fill it with poison or with zeros."""
 
 import contextlib
+import functools
 import itertools
 import sys
 import warnings
@@ -14,8 +15,10 @@ import torch.utils.deterministic
 from torch import Tensor, UntypedStorage
 
 from inbounds._compat import backend_flags
-from inbounds.diagnose.detectors.unwritten import poison
+from inbounds.diagnose.detectors.unwritten import loaders, poison
 from inbounds.diagnose.detectors.unwritten.messages import (
+    SOME_WORKER,
+    AllocatedInWorker,
     FillFreshMemory,
     Filling,
     FollowFreshMemory,
@@ -34,7 +37,7 @@ from inbounds.diagnose.probe.names import Names, running_frames
 from inbounds.diagnose.probe.observer import Observer, Proceed
 from inbounds.diagnose.probe.outlets import Outlet
 from inbounds.diagnose.probe.raw import POINTER_ROLE
-from inbounds.diagnose.probe.tensors import alias, can_copy, tensors_in, unravel_index
+from inbounds.diagnose.probe.tensors import alias, can_copy, is_plain, tensors_in, unravel_index
 
 MOST_MEETINGS = 16  # with poison, of each kind, that are described
 MOST_TAKEN = 5_000  # after so many, each line's values are reported ever more rarely
@@ -48,6 +51,9 @@ class FreshObserver(Observer[FollowFreshMemory]):
         self._fresh: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()
         self._told = False
         outlets.watch(context, lambda _, tensors: self._used(tensors))
+
+        tell = functools.cache(lambda origin: context.emit(AllocatedInWorker(origin)))
+        loaders.watch(context, lambda _, origin: tell(origin))
 
     def around_call(self, call: Call, proceed: Proceed) -> Any:
         if self._told:
@@ -88,6 +94,10 @@ class FillObserver(Observer[FillFreshMemory]):
         self._taken_in_gap = 0
         self._backoff = ExponentialBackoff()
         outlets.watch(context, self._on_outlet)
+
+        self._batches: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()  # that have been marked
+        if request.in_workers:
+            loaders.watch(context, self._fill_in_worker)
 
     def around_call(self, call: Call, proceed: Proceed) -> Any:
         self._taken_in_gap = 0
@@ -168,12 +178,21 @@ class FillObserver(Observer[FillFreshMemory]):
             poison.fill(tensor, self._filling(origin), first_byte)
             self._mark(tensor, origin if self._poisons(origin) else None)
 
+    def _fill_in_worker(self, tensor: Tensor, origin: Origin) -> None:
+        if is_plain(tensor) and poison.can_fill(tensor):
+            poison.fill(tensor, self._filling(origin), first_byte=0)
+
     def _mark(self, result: Any, origin: Origin | None) -> None:
         if origin:
             self._origins.update({t.untyped_storage(): origin for t in tensors_in(result)})
 
     def _origin_of(self, tensor: Tensor) -> Origin | None:
-        return self._origins.get(tensor.untyped_storage()) if self._origins else None
+        storage = tensor.untyped_storage()
+        is_batch = self.request.in_workers and tensor.is_cpu and tensor.is_shared()
+        if is_batch and storage not in self._batches:
+            self._batches.add(storage)
+            self._origins[storage] = SOME_WORKER
+        return self._origins.get(storage)
 
     def _find_poison(self, tensor: Tensor) -> Tensor | None:
         """Where it has poison. A storage that has none left is forgotten."""

@@ -209,12 +209,16 @@ class TestFreed:
         assert (report.exit_code, len(report.runs)) == (0, 2)
 
     @pytest.mark.parametrize(
-        ("name", "shown"), [("weights", "other results"), ("out", "overwrote them")]
+        ("name", "line", "shown"),
+        [
+            ("weights", "weights = torch.ones(4) * 2", "other results"),
+            ("out", "out.resize_(100)", "overwrote them"),
+        ],
     )
-    def test_a_tensor_that_a_graph_has_captured(self, report_on, name, shown):
-        report = report_on(GRAPH.format(f"{name} = torch.ones(4) * 2"), "freed")
+    def test_a_tensor_that_a_graph_has_captured(self, report_on, name, line, shown):
+        report = report_on(GRAPH.format(line), "freed")
         assert_names(report, "freed memory", f"`{name}`", shown)
-        assert dict(report.finding.related)["freed at"].source.startswith(f"{name} =")
+        assert dict(report.finding.related)["freed at"].source == line
 
     def test_new_values_that_are_copied_in_are_clear(self, report_on):
         report = report_on(GRAPH.format("weights.copy_(torch.rand(4))"), "freed")

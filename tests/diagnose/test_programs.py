@@ -54,9 +54,7 @@ CASES = {
 }
 WITHOUT_A_GPU = [
     "overflow/pair_counts",
-    "unwritten/class_token",
     "unwritten/dropped_batch",
-    "float_index/packed_records",
 ]
 
 

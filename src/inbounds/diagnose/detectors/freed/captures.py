@@ -4,7 +4,9 @@ Whatever is allocated during a capture stays with the graph. Any other tensor is
 keep alive.
 """
 
+import math
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -27,7 +29,7 @@ from inbounds.diagnose.probe.names import Names
 from inbounds.diagnose.probe.observer import Observer, Proceed
 from inbounds.diagnose.probe.raw import POINTER_ROLE
 from inbounds.diagnose.probe.storages import storage_as
-from inbounds.diagnose.probe.tensors import LARGEST_COPY, Snapshot, tensors_in
+from inbounds.diagnose.probe.tensors import LARGEST_COPY, Snapshot, is_plain, tensors_in
 
 MOST_STALE = 3  # tensors that are reported
 
@@ -61,9 +63,14 @@ class _CaptureObserver(Observer[R]):
     def before_replay(self, capture: _Capture, call: Call) -> None:
         """The graph is about to be replayed."""
 
+    def before_move(self, tensor: Tensor) -> None:
+        """It is about to outgrow its storage, which then frees its memory and takes other."""
+
     def around_call(self, call: Call, proceed: Proceed) -> Any:
         if call.kind == graphs.CUDA_GRAPH and call.args[0] in self._captures:
             self.before_replay(self._captures[call.args[0]], call)
+        if call.name == "aten::resize_" and self._captures and _outgrows(*call.args[:2]):
+            self.before_move(call.args[0])
         if graphs.recording() is None or not gpu.stream_is_capturing():
             return proceed(call)
 
@@ -101,7 +108,11 @@ class _CaptureObserver(Observer[R]):
 
 
 class GraphObserver(_CaptureObserver[WatchGraphs]):
-    _reported = 0
+    def __init__(self, request: WatchGraphs, context: Context) -> None:
+        super().__init__(request, context)
+        self._reported = 0
+        self._on_free: weakref.WeakKeyDictionary[UntypedStorage, list[weakref.finalize]]
+        self._on_free = weakref.WeakKeyDictionary()
 
     def borrowed(
         self, capture: _Capture, number: int, tensor: Tensor, role: str, call: Call | None
@@ -109,7 +120,13 @@ class GraphObserver(_CaptureObserver[WatchGraphs]):
         def on_free() -> None:
             capture.freed.append((number, places.stack()))
 
-        weakref.finalize(tensor.untyped_storage(), on_free).atexit = False
+        finalizer = weakref.finalize(tensor.untyped_storage(), on_free)
+        finalizer.atexit = False
+        self._on_free.setdefault(tensor.untyped_storage(), []).append(finalizer)
+
+    def before_move(self, tensor: Tensor) -> None:
+        for finalizer in self._on_free.pop(tensor.untyped_storage(), ()):
+            finalizer()
 
     def before_replay(self, capture: _Capture, call: Call) -> None:
         while capture.freed and self._reported < MOST_STALE:
@@ -133,6 +150,11 @@ class GraphReplay(_CaptureObserver[OverwriteFreed]):
             captured_by = names.describe_call(call) if call else places.raw_launch_here()
             self._kept = tensor.untyped_storage(), names.describe(tensor, role), captured_by
 
+    def before_move(self, tensor: Tensor) -> None:
+        storage = tensor.untyped_storage()
+        if self._kept and storage is self._kept[0]:
+            tensor.set_(storage.clone(), tensor.storage_offset(), tensor.shape, tensor.stride())
+
     def before_replay(self, capture: _Capture, call: Call) -> None:
         if self.context.call_id != self.request.stale.replay or self._kept is None:
             return
@@ -141,6 +163,11 @@ class GraphReplay(_CaptureObserver[OverwriteFreed]):
         if not capture.has_collective:  # for which the other ranks would have to replay it too
             self.context.emit(_experiment(call, capture, storage))
         self.context.stop()
+
+
+def _outgrows(tensor: Tensor, shape: Sequence[int]) -> bool:
+    needed = (tensor.storage_offset() + math.prod(shape)) * tensor.element_size()
+    return is_plain(tensor) and needed > tensor.untyped_storage().nbytes()
 
 
 def _experiment(replay: Call, capture: _Capture, storage: UntypedStorage) -> GraphTried:

@@ -21,7 +21,7 @@ WITH_DYNAMO = {"PRELOAD_DYNAMO": "1"}
 
 # Text and not a file, because a frame in a file under `tests` would count as the user's code.
 SERVER = """
-import ctypes, os, sys
+import ctypes, gc, os, sys
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 import inbounds.diagnose.probe.boot, inbounds.diagnose.probe.main
@@ -29,6 +29,7 @@ from inbounds._base import child
 from inbounds._base.workspace import inside
 if "PRELOAD_DYNAMO" in os.environ:
     import torch._dynamo
+gc.freeze()  # or each run ends by walking through all of torch
 
 connection = Connection(int(sys.argv[1]))
 while request := connection.recv():

@@ -96,7 +96,7 @@ def test_each_run_sees_what_a_real_run_would_and_changes_nothing(experiment, tmp
 
 def test_a_data_set_is_read_where_it_lies(experiment):
     with open("data.bin", "wb") as file:
-        file.truncate(1 << 30)
+        file.truncate(2 << 30)
     source = """
 import numpy
 open("beside", "w"); os.rename("data.bin", "moved.bin"); open("moved.bin", "rb").read(1)
@@ -107,6 +107,44 @@ print(os.stat("moved.bin").st_ino)
         assert run_in(workspace, source) == f"{os.stat('data.bin').st_ino}\n"
     with open("data.bin", "rb") as file:
         assert file.read(1) == b"\0"
+
+
+def test_a_huge_file_that_is_opened_for_writing_is_not_copied(experiment):
+    with open("data.db", "wb") as file:
+        file.truncate(2 << 30)
+    source = """
+file = open("data.db", "r+b", buffering=0); print(file.read(1))
+try: file.write(b"x")
+except OSError: print("refused")
+else: print("written to a clone")
+"""
+    with folder.opened() as workspace:
+        log = run_in(workspace, source)
+    assert "\\x00" in log and ("clone" in log or ("refused" in log and "--writable" in log)), log
+    with open("data.db", "rb") as file:
+        assert file.read(2) == b"\0\0"
+
+
+def test_a_write_that_goes_around_libc_is_refused_or_the_notice_says_otherwise(experiment):
+    number = {"x86_64": 263, "aarch64": 35}[os.uname().machine]  # unlinkat
+    with folder.opened() as workspace:
+        run_in(
+            workspace, f"import ctypes; ctypes.CDLL(None).syscall({number}, -100, b'best.pt', 0)"
+        )
+        assert Path("best.pt").exists() or "statically linked" in workspace.notice()
+
+
+def test_compiled_kernels_are_kept_from_run_to_run_but_not_afterwards(
+    experiment, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(cache := tmp_path / "cache"))
+    source = f"""
+os.makedirs(build := Path({str(cache)!r}, "mine"), exist_ok=True); print(os.listdir(build))
+(build / "mine.so").touch(); (build / "lock").touch()
+"""
+    with folder.opened() as workspace:
+        assert [run_in(workspace, source) for _ in range(3)] == ["[]\n", *["['mine.so']\n"] * 2]
+    assert not cache.exists()
 
 
 def test_safetensors_saves_into_the_overlay(experiment):

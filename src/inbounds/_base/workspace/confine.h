@@ -17,6 +17,8 @@ static void allow(int rules, const char *path, uint64_t rights) {
     close(rule.place);
 }
 
+int inbounds_can_confine(void) { return syscall(CREATE_RULESET, NULL, 0, ASK_VERSION) >= 3; }
+
 /* For this process and all that it starts. */
 static void confine(void) {
     long version = syscall(CREATE_RULESET, NULL, 0, ASK_VERSION);

@@ -80,9 +80,11 @@ class Workspace:
                 f"refused{allowed}. Not protected: files that compiled code or other programs "
                 f"write, {UNPROTECTED}."
             )
+        is_confined = ctypes.CDLL(str(self._library)).inbounds_can_confine()
+        gap = "" if is_confined else "files that statically linked programs write, "
         return (
             f"Your files stay as they are{allowed}: each run's writes go to a temporary folder. "
-            f"Not protected: {UNPROTECTED}."
+            f"Not protected: {gap}{UNPROTECTED}."
         )
 
     @contextlib.contextmanager
@@ -118,6 +120,7 @@ class Workspace:
             written = Path(f"{last}/files{cache}")
             if written.is_dir() and written.resolve() == written:  # so that no stub leads to it
                 with contextlib.suppress(OSError):
+                    _remove_build_locks(written)
                     written.rename(self._make_room_for(cache))
         janitor.remove(last)
 
@@ -180,6 +183,13 @@ def _parent_folder() -> str:
     """LD_PRELOAD cannot name a path with a space or a colon in it."""
     usual = os.path.realpath(tempfile.gettempdir())
     return usual if len(usual) <= LONGEST_PARENT and not set(usual) & set(" :") else "/tmp"
+
+
+def _remove_build_locks(cache: Path) -> None:
+    """A run that is stopped while it builds an extension leaves one, and the next would wait."""
+    for lock in (*cache.glob("*/lock"), *cache.glob("*/*/lock")):
+        if lock.resolve() == lock:  # so it is not the user's
+            lock.unlink()
 
 
 def _caches(env: Mapping[str, object]) -> list[Path]:

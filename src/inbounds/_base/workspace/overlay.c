@@ -1,6 +1,6 @@
-/* Loaded into every process of a run through LD_PRELOAD. It stands in for each function of libc that
- * takes a path, and passes the call on with the path that `tree.h` chooses. So it covers Python, C++,
- * Rust and the shell's commands alike.
+/* Loaded into every process of a run through LD_PRELOAD. It stands in for each function of libc
+ * that takes a path, and passes the call on with the path that `tree.h` chooses. So it covers
+ * Python, C++, Rust and the shell's commands alike.
  */
 
 #define _GNU_SOURCE
@@ -103,6 +103,16 @@ static int opening(int flags) {
     return ((flags & O_ACCMODE) != O_RDONLY || (flags & O_CREAT) ? CHANGE : LOOK) | follow;
 }
 
+/* Databases open their files for writing just in case. One too large to copy is only read. */
+static int affordable(int folder, Text path, int flags) {
+    struct place place;
+    if (!path || (flags & O_ACCMODE) != O_RDWR) return flags;
+    bool is_refused = !redirect(folder, path, opening(flags), &place) && errno == EFBIG;
+    return is_refused ? flags & ~(O_ACCMODE | O_CREAT) : flags;
+}
+
+#define OPENING(folder) opening(flags = affordable(folder, path, flags))
+
 static int streaming(Text mode) {
     if (strchr(mode, 'x')) return CREATE;
     if (*mode == 'w') return EMPTY | FOLLOW;
@@ -141,13 +151,13 @@ static int look_up(int folder, Text path, void *status, int flags) {
 
 /* These exist twice, with and without 64 in their names. The `x` ones are older glibc's `stat`. */
 #define IN_WIDTH(N)                                                                          \
-    AT(int, openat##N, opening(flags), (int folder, Text path, int flags, ...),              \
+    AT(int, openat##N, OPENING(folder), (int folder, Text path, int flags, ...),             \
        folder, path, flags, MODE_AFTER(flags))                                               \
-    PLAIN(int, open##N, opening(flags), (Text path, int flags, ...),                         \
+    PLAIN(int, open##N, OPENING(AT_FDCWD), (Text path, int flags, ...),                      \
           path, flags, MODE_AFTER(flags))                                                    \
-    AT(int, __openat##N##_2, opening(flags), (int folder, Text path, int flags),             \
+    AT(int, __openat##N##_2, OPENING(folder), (int folder, Text path, int flags),            \
        folder, path, flags)                                                                  \
-    PLAIN(int, __open##N##_2, opening(flags), (Text path, int flags), path, flags)           \
+    PLAIN(int, __open##N##_2, OPENING(AT_FDCWD), (Text path, int flags), path, flags)        \
     PLAIN(int, creat##N, EMPTY | FOLLOW, (Text path, mode_t mode), path, mode)               \
     PLAIN(int, truncate##N, (size ? CHANGE : EMPTY) | FOLLOW, (Text path, off_t size),       \
           path, size)                                                                        \

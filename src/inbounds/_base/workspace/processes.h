@@ -94,7 +94,7 @@ STAND_IN(int, posix_spawn_file_actions_addchdir_np, (void *actions, Text path)) 
     return NEXT(posix_spawn_file_actions_addchdir_np)(actions, path);
 }
 
-/* Libraries. The dynamic linker opens files by itself, and would miss one that was just compiled. */
+/* Libraries. The dynamic linker opens files by itself, and would miss a newly compiled one. */
 
 __attribute__((noinline)) static Text library_at(Text path) {
     static __thread char chosen[PATH_MAX];

@@ -1,9 +1,10 @@
 /* The files as the program sees them: the user's, with the program's changes laid over them.
  *
- * The changes are in a tree of our own, WORKSPACE/files, which mirrors `/`. Whatever has not changed
- * is a *stub* there: a symbolic link, with a mark, to the user's file or folder. At first the whole
- * tree is one stub. To change a folder we *spread* it, into a real folder with a stub for each entry.
- * To change a file we copy it over its stub. Deleting, renaming and listing then need nothing more.
+ * The changes are in a tree of our own, WORKSPACE/run/files, which mirrors `/`. Whatever has not
+ * changed is a *stub* there: a symbolic link, with a mark, to the user's file or folder. At first
+ * the whole tree is one stub. To change a folder we *spread* it, into a real folder with a stub for
+ * each entry. To change a file we copy it over its stub. Deleting, renaming and listing then need
+ * nothing more.
  *
  * This runs between fork and exec, and inside other libraries' allocators. So it allocates nothing,
  * and it asks the kernel directly, since libc's names are taken by `overlay.c`.
@@ -16,6 +17,7 @@
 #define CLONE_FILE 0x40049409          /* FICLONE */
 #define EXCHANGE 2                     /* RENAME_EXCHANGE */
 #define MOST_LINKS 40
+#define LARGEST_COPY (1ll << 30) /* bytes, where the file system cannot share them */
 
 static char workspace[PATH_MAX]; /* empty if there is no overlay */
 static char tree[PATH_MAX];
@@ -234,6 +236,15 @@ static int spread(const char *entry, const char *users, const struct stat *statu
     return syscall(SYS_renameat, AT_FDCWD, draft, AT_FDCWD, entry);
 }
 
+static int refuse_to_copy(const char *users) {
+    char line[PATH_MAX + 200];
+    int length = snprintf(line, sizeof line,
+                          "inbounds: %s is over 1 GiB, so it is not copied and can only be read. "
+                          "To let the script change it, pass --writable.\n", users);
+    syscall(SYS_write, STDERR_FILENO, line, length);
+    return fail(EFBIG);
+}
+
 static int copy(const char *entry, const char *users, const struct stat *status, bool contents) {
     char draft[PATH_MAX];
     name_draft(draft);
@@ -243,7 +254,11 @@ static int copy(const char *entry, const char *users, const struct stat *status,
     ssize_t sent = 0;
     if (contents) {
         int from = open_raw(users, O_RDONLY, 0);
-        if (ioctl(to, CLONE_FILE, from))
+        if (!ioctl(to, CLONE_FILE, from))
+            sent = 0;
+        else if (status->st_size > LARGEST_COPY)
+            sent = refuse_to_copy(users);
+        else
             while ((sent = sendfile(to, from, NULL, 1 << 30)) > 0 || (sent && errno == EINTR)) {}
         if (from >= 0) close(from);
     }

@@ -1,6 +1,8 @@
 """Safe, bit-for-bit repeatable replacements for PyTorch operators.
 
 Importing this package does not import torch. Each public name is loaded when it is first used.
+
+PYTEST_DONT_REWRITE: pytest would otherwise warn when it is started under one of our commands.
 """
 
 import importlib

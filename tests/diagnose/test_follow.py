@@ -48,6 +48,33 @@ def test_a_late_nan_that_crashes_nothing_is_traced_to_its_call(late):
     assert finding and (finding.call.name, finding.step) == ("aten::log", 80) and finding.sure
 
 
+def test_a_late_nan_is_noticed_in_the_loss_where_no_optimizer_steps(diagnosis):
+    source = """
+import itertools, time, torch
+weight = torch.ones(2, requires_grad=True)
+for step in itertools.count():
+    time.sleep(0.005)
+    (weight * (100 - step)).sqrt().sum().backward()
+    weight.grad = None
+"""
+    report = diagnosis(source, seconds=0.1, skip=SLOW_DETECTORS)
+    assert report.finding and report.finding.call.name == "aten::sqrt", report
+    assert report.coverage.followed_until == "it went NaN"
+
+
+def test_a_model_that_is_only_called_is_followed_too(diagnosis):
+    source = """
+import time, torch
+model = torch.nn.Sequential(torch.nn.Embedding(300, 2), *[torch.nn.Identity() for _ in range(40)])
+for token in range(301):
+    time.sleep(0.004)
+    model(torch.tensor([token]))
+"""
+    finding = diagnosis(source, seconds=0.1, skip=list(SKIPPABLE)).finding
+    assert finding and finding.value == "300" and finding.call.occurrence < 150
+    assert finding.call.module == "model.0"
+
+
 def test_a_late_error_of_another_kind_is_no_all_clear(late):
     report = late("{}['key']")
     assert report.exit_code == 2 and "KeyError: 'key'" in report.error, report

@@ -121,6 +121,18 @@ once(torch.ones(2))
     assert "though not in the first" in report.finding.what
 
 
+def test_a_signal_as_python_shuts_down_is_a_finding_if_it_comes_unwatched_too(diagnosis):
+    source = """
+import ctypes, torch
+torch.ones(1)
+libc = ctypes.CDLL(None)
+libc.__cxa_atexit(libc.abort, None, None)
+"""
+    report = diagnosis(source, skip=ALL)
+    assert report.finding and "dies of SIGABRT" in report.finding.what, report
+    assert "a signal at exit" in diagnosis(source, skip=ALL, follow=0).left_out
+
+
 def test_a_helper_that_fails_is_the_scripts_own_business(diagnosis):
     source = f"""
 import subprocess, torch

@@ -22,10 +22,14 @@ _OVERLOAD = private("torch._ops:OpOverload", type(torch.ops.aten.add.Tensor))
 _PACKET = private("torch._ops:OpOverloadPacket", type(torch.ops.aten.add))
 
 
-def intercept_operators(handler: Handler) -> bool:
-    """Every operator that reaches the dispatcher, in this thread and in autograd's."""
+def intercept_operators(handler: Handler) -> Callable[[], object] | None:
+    """Every operator that reaches the dispatcher, in this thread and in autograd's.
+
+    Returns a function that ends that. A thread must call it before it ends: C++ would otherwise
+    need the interpreter afterwards, which may be shutting down.
+    """
     if _DISPATCH_MODE is None:
-        return False
+        return None
 
     class Mode(_DISPATCH_MODE):  # type: ignore[valid-type, misc]
         supports_higher_order_operators = True
@@ -41,8 +45,9 @@ def intercept_operators(handler: Handler) -> bool:
                 return func(*args, **(kwargs or {}))
             return handler(func, func, args, kwargs or {})
 
-    Mode().__enter__()
-    return True
+    mode = Mode()
+    mode.__enter__()
+    return functools.partial(mode.__exit__, None, None, None)
 
 
 def intercept_composites(handler: Handler, wanted: Callable[[Any], bool]) -> bool:

@@ -21,4 +21,4 @@ arguments = TrainingArguments(
 trainer = Trainer(model, arguments, train_dataset=rows, eval_dataset=rows[:8])
 trainer.train()
 trainer.save_model("final")
-GPT2LMHeadModel.from_pretrained("final").generate(rows[0]["input_ids"][None, :4], max_new_tokens=3)
+model.generate(rows[0]["input_ids"][None, :4].to(model.device), max_new_tokens=3)

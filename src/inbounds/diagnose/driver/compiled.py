@@ -10,6 +10,8 @@ from inbounds.diagnose.model.plan import Follow, Window
 from inbounds.diagnose.render import chapters
 
 KIND = "compiled code"
+FEWEST_TICKS = 100
+TIME_ALLOWED = 3  # times what the compiled run took, where ticks are no measure
 
 
 def regions(run: Run) -> list[RegionMet]:
@@ -25,8 +27,10 @@ class Compilation:
 
     def is_to_blame(self) -> bool:
         ticks = max((process.ticks for process in self._failed.processes), default=0)
-        went_further = any(process.ticks > ticks for process in self.control.processes)
-        got_past = self.control.limit in (None, Limit.STEPS) or went_further
+        its_ticks = max((process.ticks for process in self.control.processes), default=0)
+        got_past = self.control.limit in (None, Limit.STEPS) or its_ticks > ticks
+        if not (_ticked_to_the_end(self._failed) or got_past):
+            got_past = self.control.outcome.seconds > 2 * self._failed.outcome.seconds
         return got_past and not went_wrong(self.control)
 
     def finding(self) -> Finding:
@@ -44,19 +48,30 @@ class Compilation:
         return went_wrong(self._run(purpose, compiled))
 
     def _run(self, purpose: str, compiled: Sequence[RegionMet]) -> Run:
+        follow = Follow(self._checks_weights, frozenset(met.region for met in compiled))
+        if not _ticked_to_the_end(self._failed):
+            seconds = TIME_ALLOWED * self._failed.outcome.seconds + 5
+            return self._runner.follow(purpose, follow, seconds=seconds)
+
         # Compiled code hides some ticks, so the same moment has a higher number here.
         windows = {
             process.strand: Window(0, 2 * process.ticks + SPARE_TICKS)
             for process in self._failed.processes
         }
-        follow = Follow(self._checks_weights, frozenset(met.region for met in compiled))
         return self._runner.follow(purpose, follow, windows)
+
+
+def _ticked_to_the_end(run: Run) -> bool:
+    """A loop that is compiled whole makes no ticks, so that only the clock can measure it."""
+    last = [moments[-1] for moments in run.moments.values()]
+    late = 0.9 * run.outcome.seconds - 5
+    return any(moment.ticks >= FEWEST_TICKS and moment.time > late for moment in last)
 
 
 def _finding(failed: Run, culprit: RegionMet | None) -> Finding:
     symptom = f'the script fails ("{failed.error}")'
     if spoiled := failed.last(WeightsSpoiled):
-        symptom = f"the weights hold a NaN by step {spoiled.step:,}"
+        symptom = spoiled.symptom
     what = f"With `torch.compile` on {symptom}, and with it off that goes away."
     remedy = (
         "Leave it uncompiled, or put `@torch.compiler.disable` on its parts to narrow it down. If "

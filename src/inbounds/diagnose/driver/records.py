@@ -12,6 +12,7 @@ from inbounds.diagnose.driver.outcome import Kind, Outcome, is_unavailable, sign
 from inbounds.diagnose.model import journal
 from inbounds.diagnose.model.events import (
     Died,
+    DiedAtExit,
     Ended,
     Event,
     Failure,
@@ -50,7 +51,7 @@ class Record(NamedTuple):
     processes: tuple[Process, ...]  # those that did any work
 
 
-def read(folder: Path, outcome: Outcome) -> Record:
+def read(folder: Path, outcome: Outcome, is_watched: bool) -> Record:
     everyone = journal.read_processes(folder)
     working = [process for process in everyone if process.progress]
     entries = _without_noise(journal.read_events(folder), everyone, working)
@@ -62,7 +63,11 @@ def read(folder: Path, outcome: Outcome) -> Record:
 
     kept = None if dead else first_error
     entries = [e for e in entries if not isinstance(e[1], Traceback) or e[1] is kept]
-    if dead:
+    has_ended = bool(working) and all(process.state == State.ENDED for process in working)
+    if dead and is_watched and has_ended and outcome.kind != Kind.CUDA_FAULT and not dead[0].crash:
+        outcome = dataclasses.replace(outcome, kind=Kind.CLEAN, reason="", returncode=0)
+        entries.append((dead[0].pid, DiedAtExit()))
+    elif dead:
         if outcome.kind != Kind.CUDA_FAULT:
             outcome = dataclasses.replace(outcome, kind=Kind.SIGNAL, reason=dead[1].signal)
         entries.append((dead[0].pid, dead[1]))

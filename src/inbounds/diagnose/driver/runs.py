@@ -196,12 +196,16 @@ class Runner:
         return replay
 
     def follow(
-        self, purpose: str, follow: Follow, windows: Mapping[str, Window] | None = None
+        self,
+        purpose: str,
+        follow: Follow,
+        windows: Mapping[str, Window] | None = None,
+        seconds: float | None = None,
     ) -> Run:
         """Run it unwatched, as its user does. Ctrl-C ends only this run."""
         plan = Plan(self.target.own_code, (), None, math.inf, self.limits.steps, windows, follow)
         timeout = self.limits.timeout if self.limits.follow is None else self.limits.follow
-        return self._execute(Run, purpose, plan, self.env, timeout)
+        return self._execute(Run, purpose, plan, self.env, seconds or timeout)
 
     def _watch(
         self,
@@ -251,7 +255,7 @@ class Runner:
         if outcome.kind == Kind.TIMEOUT and plan.follow and self.limits.follow is not None:
             stopped_by = Limit.FOLLOW
         run = kind(
-            *records.read(folder, outcome),
+            *records.read(folder, outcome, is_watched=plan.follow is None),
             folder=folder,
             purpose=purpose,
             is_unwatched=plan.follow is not None,

@@ -9,7 +9,7 @@ from inbounds.diagnose.driver.outcome import Kind
 from inbounds.diagnose.driver.runs import Run, Runner
 from inbounds.diagnose.driver.turns import Examination, examine
 from inbounds.diagnose.model.circumstances import Coverage
-from inbounds.diagnose.model.events import BlindSpotEntered, Described, Limit
+from inbounds.diagnose.model.events import BlindSpotEntered, Described, DiedAtExit, Limit
 from inbounds.diagnose.model.findings import Finding
 from inbounds.diagnose.model.plan import Follow
 from inbounds.diagnose.report import Report
@@ -44,7 +44,10 @@ class _Search:
         if self.beginning.explains_a_failure or self.failed or self.runner.limits.follow == 0:
             return False
         was_cut = first_run.limit in (Limit.SECONDS, Limit.TIMEOUT)
-        return was_cut or bool(compiled.regions(first_run))
+        return was_cut or bool(compiled.regions(first_run) or self._died_at_exit())
+
+    def _died_at_exit(self) -> bool:
+        return any(run.last(DiedAtExit) for run in self.runner.runs)
 
     def _follow(self) -> None:
         purpose = "follow the script at full speed"
@@ -87,10 +90,14 @@ class _Search:
         is_fault = failed.outcome.kind in (Kind.CUDA_FAULT, Kind.SIGNAL) or failed.failure
         last_stage = Stage.PROVOKE if is_fault else Stage.FIRST_RUN
         late = examine(self.runner, self.detectors, self.skipped, last_stage)
+        if late.first_run.error and not late.first_run.position.calls:  # it failed sooner this time
+            self.runner.narrow({}, failed.outcome.seconds)
+            late = examine(self.runner, self.detectors, self.skipped, last_stage)
 
         self.notes = [note for note in self.notes if note not in wording.all_cut_short()]
         self.notes += [wording.watched_late(failed), *late.notes]
-        if failed.error and not (late.first_run.error or late.finding):
+        has_come_back = late.first_run.error or late.first_run.last(DiedAtExit)
+        if failed.error and not (has_come_back or late.finding):
             self.notes.append(
                 "That run went another way: watched, and with each launch waited for, it did not "
                 "fail. Suspect a race between streams or threads, or the clock."
@@ -110,6 +117,11 @@ class _Search:
     def report(self) -> Report:
         runner, verdicts = self.runner, self.examination.verdicts
         notes = self.notes + wording.compilation(self.beginning.first_run, self.followed)
+        notes += wording.stalled(self.followed) if self.followed else []
+        if self._died_at_exit() and not self.followed:
+            notes.append(
+                "A run died of a signal as Python shut down. Leave `--follow` on to see why."
+            )
         if self.finding and self.failed and self.finding is self.beginning.finding:
             notes += [] if self.beginning.explains_a_failure else [wording.trouble(self.failed)]
 
@@ -151,6 +163,7 @@ class _Search:
         parts = [wording.BLIND_SPOTS[event.spot][0] for event in first_run.all(BlindSpotEntered)]
         parts += ["compiled code"] * bool(compiled.regions(first_run))
         parts += ["a run that went another way"] * bool(self.runner.departures)
+        parts += ["a signal at exit"] * (self._died_at_exit() and not self.followed)
         if not first_run.limit:
             for detector, verdict in self.beginning.verdicts.items():
                 if isinstance(verdict, Clear) and verdict.run.limit:

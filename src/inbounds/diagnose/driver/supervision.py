@@ -21,7 +21,7 @@ MOMENTS_KEPT = 2_000
 
 
 class Moment(NamedTuple):
-    time: float
+    time: float  # since the run began
     ticks: int
     steps: int
 
@@ -65,7 +65,7 @@ class Supervisor:
         for process in working:
             moments = self.moments.setdefault(process.strand, deque(maxlen=MOMENTS_KEPT))
             if not moments or moments[-1].ticks != process.ticks:
-                moments.append(Moment(now, process.ticks, process.position.steps))
+                moments.append(Moment(now - self.started, process.ticks, process.position.steps))
 
         if now - self.started >= self._next_line:
             self._next_line += min(self._next_line, LONGEST_SILENCE)

@@ -32,6 +32,7 @@ from inbounds.diagnose.render.rows import counted, place
 from inbounds.diagnose.render.text import stack_lines
 
 LOG_LINES = 10
+LONG_SILENCE = 30.0  # seconds
 CRASH = "crash"
 _WATCHING_LIMITS = (Limit.SECONDS, Limit.STEPS, Limit.TIMEOUT)
 
@@ -74,6 +75,8 @@ def blind_spots(run: Run) -> list[str]:
     notes = [BLIND_SPOTS[event.spot][1] for event in run.all(BlindSpotEntered)]
     if "in DataLoader worker" in (run.error or ""):
         notes.append("A loader's workers are not watched. Set `num_workers=0`, and ask again.")
+    if "No space left" in run.outcome.log and run.error:
+        notes.append("The script's writes go to a temporary folder. Set TMPDIR to a larger disk.")
     return notes
 
 
@@ -105,7 +108,7 @@ def went_another_way(run: Run, how: str) -> str:
 def trouble(run: Run) -> str:
     """What went wrong in a run, as a sentence."""
     if spoiled := run.last(WeightsSpoiled):
-        return f"The weights hold a NaN by step {spoiled.step:,}."
+        return f"After {counted(spoiled.step, 'step')}, {spoiled.symptom}."
     return (
         f'The script fails after {run.outcome.seconds:,.0f} s ("{clipped(str(run.error), 200)}").'
     )
@@ -113,10 +116,22 @@ def trouble(run: Run) -> str:
 
 def end_of_following(run: Run, limits: Limits) -> str | None:
     if run.last(WeightsSpoiled):
-        return "its weights held a NaN"
+        return "it went NaN"
     if run.limit:
         return limit(run.limit, limits)
     return "it failed" if run.error else None
+
+
+def stalled(followed: Run) -> list[str]:
+    """A note, if a follow pass was stopped long after its last sign of life."""
+    seconds = followed.outcome.seconds
+    times = [moments[-1].time for moments in followed.moments.values()]
+    idle = seconds - max(times, default=seconds)
+    if not followed.limit or idle < max(LONG_SILENCE, seconds / 2):
+        return []
+    return [
+        f"Followed, it made no step and called no module in its last {idle:,.0f} s. It may hang."
+    ]
 
 
 def watched_late(followed: Run) -> str:
@@ -191,6 +206,8 @@ def crash(run: Run, is_provoked: bool = False) -> Finding:
         is_known = fault is not None and fault.inside_call
         name = fault.call_id.name if fault and is_known else "the line that was running"
         call = CallInfo(name, "call" if is_known else "Python", died.stack, backward=False)
+    if call is None and fault and fault.call and fault.call.stack:
+        call = CallInfo("the line that met the fault", "Python", fault.call.stack, backward=False)
     if is_provoked:
         what += f', in our run "{run.purpose}", though not in the first'
 

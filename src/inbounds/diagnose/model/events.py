@@ -69,8 +69,9 @@ class RegionMet(Event):
 
 @dataclass(frozen=True)
 class WeightsSpoiled(Event):
-    """A follow pass has found a NaN in the weights."""
+    """A follow pass has found a NaN in the weights, or in loss after loss."""
 
+    symptom: str
     sound_at: int  # the last tick at which there was none
     step: int
 
@@ -131,6 +132,11 @@ class Died(Event):
     signal: str
     stack: tuple[Site, ...]
     rank: int | None
+
+
+@dataclass(frozen=True)
+class DiedAtExit(Event):
+    """A signal came as a watched script's Python shut down, which may be our hooks' doing."""
 
 
 @dataclass(frozen=True)

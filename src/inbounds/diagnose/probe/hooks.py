@@ -38,10 +38,12 @@ def install(on_call: OnCall, on_pointer: OnPointer, on_missing: OnMissing) -> No
         setattr(owner, name, _taking_pointer(getattr(owner, name), on_pointer))
 
 
-def watch_operators(on_call: OnCall, on_missing: OnMissing) -> None:
-    """In this thread, for the rest of its life. This is the costly hook."""
-    if not tracing.intercept_operators(functools.partial(_on_operator, on_call)):
+def watch_operators(on_call: OnCall, on_missing: OnMissing) -> Callable[[], object]:
+    """In this thread, until the result is called. This is the costly hook."""
+    end = tracing.intercept_operators(functools.partial(_on_operator, on_call))
+    if end is None:
         on_missing(Hook.OPERATORS)
+    return end or (lambda: None)
 
 
 def _on_operator(

@@ -12,13 +12,20 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from inbounds._compat import backward_graph
 from inbounds.diagnose.model.events import BlindSpot, Described, Limit
 from inbounds.diagnose.model.plan import Follow, Plan, Window
-from inbounds.diagnose.probe import compilation, environment, hooks, places, samples, threads
+from inbounds.diagnose.probe import (
+    compilation,
+    environment,
+    hooks,
+    places,
+    samples,
+    threads,
+    weights,
+)
 from inbounds.diagnose.probe.context import Context
 from inbounds.diagnose.probe.lifetime import Lifetime, Role
 from inbounds.diagnose.probe.monitor import Monitor
 from inbounds.diagnose.probe.seeds import Seeds
 from inbounds.diagnose.probe.ticks import NEVER, Ticks
-from inbounds.diagnose.probe.weights import WeightCheck
 
 
 def start(plan: Plan, lifetime: Lifetime, seeds: Seeds) -> None:
@@ -44,9 +51,7 @@ def _follow(context: Context, monitor: Monitor, follow: Follow) -> None:
     ticks.on_alarm = functools.partial(monitor.stop, Limit.WINDOW)
     compilation.watch(follow.compiled, context.emit, ticks.leave_modules_alone)
     if follow.checks_weights:
-        check = WeightCheck(context)
-        register_optimizer_step_post_hook(check.on_step)
-        context.before_end.append(check.is_spoiled)
+        weights.watch(context)
 
     def on_role() -> None:
         monitor.restart()

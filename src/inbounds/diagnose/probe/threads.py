@@ -52,20 +52,27 @@ class Turns:
 
 
 def watch(
-    state: ThreadState, on_start: Callable[[], None], on_error: Callable[[Exception], None]
+    state: ThreadState,
+    on_start: Callable[[], Callable[[], object]],
+    on_error: Callable[[Exception], None],
 ) -> None:
-    """Call these in each thread that is started from now on, outside a call."""
+    """Call these in each thread that is started from now on, outside a call.
+
+    `on_start` returns what to call when the thread ends.
+    """
     start = threading.Thread.start
     submit: Callable[..., Any] = concurrent.futures.ThreadPoolExecutor.submit
 
     def run_thread(name: str, run: Callable[[], None]) -> None:
         state.name = name
-        on_start()
+        on_end = on_start()
         try:
             run()
         except Exception as error:
             on_error(error)
             raise
+        finally:
+            on_end()
 
     def run_task(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         state.name, state.children = name, Counter()

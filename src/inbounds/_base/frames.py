@@ -8,6 +8,19 @@ from collections.abc import Iterator
 from types import FrameType
 
 _INSTALLED = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def is_library(file: str) -> bool:
+    """Whether it is Python's, ours or an installed package's, in whichever environment."""
+    is_installed = "/site-packages/" in file or "/dist-packages/" in file
+    return is_installed or file.startswith((*_INSTALLED, _OURS, "<frozen"))
+
+
+def outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
 
 
 def package_of(frame: FrameType) -> str:
@@ -18,17 +31,13 @@ def package_of(frame: FrameType) -> str:
 
 def callers(*skipped: str) -> Iterator[FrameType]:
     """This thread's frames, innermost first, without ours and those of the packages named."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
+    for frame in outwards(sys._getframe(1)):
         if package_of(frame) not in ("inbounds", *skipped):
             yield frame
-        frame = frame.f_back
 
 
 def is_users(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
-    is_installed = "site-packages" in file or "dist-packages" in file or file.startswith(_INSTALLED)
-    return not is_installed and not file.startswith("<frozen") and package_of(frame) != "inbounds"
+    return not is_library(frame.f_code.co_filename) and package_of(frame) != "inbounds"
 
 
 def line_of(frame: FrameType) -> str:

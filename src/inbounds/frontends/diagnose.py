@@ -1,7 +1,6 @@
 """`inbounds diagnose`."""
 
 import argparse
-import os
 import signal
 import sys
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 from inbounds._base.errors import ArgumentError
 from inbounds.diagnose.diagnosis import SECONDS, SKIPPABLE, TIMEOUT, diagnose
-from inbounds.frontends import targets
+from inbounds.frontends import files, targets
 
 NAME = "diagnose"
 PURPOSE = "name the offending tensor in a script, by running it several times"
@@ -60,13 +59,7 @@ def add_search_options(parser: argparse.ArgumentParser) -> None:
         help="how long to follow a long script at full speed, to its failure; 0 for not at all, "
         "inf for no limit (default: as --timeout)",
     )
-    parser.add_argument(
-        "--writable",
-        action="append",
-        default=[],
-        metavar="PATH",
-        help="let the script really change this file or folder",
-    )
+    files.add_writable(parser)
     parser.add_argument(
         "--repro",
         metavar="DIR",
@@ -84,7 +77,7 @@ def execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int
     target = targets.read(parser, options)
     for flag, file in (("--json", options.json), ("--html", options.html)):
         if file:
-            _refuse_bad_destination(parser, flag, file)
+            files.refuse_bad_destination(parser, flag, file)
     if options.json and options.html and options.json.resolve() == options.html.resolve():
         parser.error(f"--json and --html both name {options.json}")
     _exit_cleanly_on_signals()
@@ -109,14 +102,6 @@ def execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int
     if options.html:
         options.html.write_text(report.to_html(), encoding="utf-8")
     return report.exit_code
-
-
-def _refuse_bad_destination(parser: argparse.ArgumentParser, flag: str, file: Path) -> None:
-    """Find out now, not after minutes of work."""
-    if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
-        parser.error(f"{flag}: cannot write {file}")
-    if file.suffix in (".py", ".ipynb"):
-        parser.error(f"{flag} would overwrite {file}. Name the report first, then the script")
 
 
 def _exit_cleanly_on_signals() -> None:

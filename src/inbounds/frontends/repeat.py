@@ -1,12 +1,11 @@
 """`inbounds repeat`."""
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
 from inbounds._base.errors import ArgumentError
-from inbounds.frontends import targets
+from inbounds.frontends import files, targets
 from inbounds.frontends.run import add_seed
 
 NAME = "repeat"
@@ -22,20 +21,14 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--steps", type=int, metavar="N", help="stop after this many (default: run to the end)"
     )
-    files = parser.add_mutually_exclusive_group()
-    files.add_argument(
+    records = parser.add_mutually_exclusive_group()
+    records.add_argument(
         "--save", type=Path, metavar="FILE", help="if the runs are identical, keep a record of them"
     )
-    files.add_argument(
+    records.add_argument(
         "--against", type=Path, metavar="FILE", help="run once, and compare with that record"
     )
-    parser.add_argument(
-        "--writable",
-        action="append",
-        default=[],
-        metavar="PATH",
-        help="let the script really change this file or folder",
-    )
+    files.add_writable(parser)
 
 
 def execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
@@ -43,7 +36,7 @@ def execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int
     if options.steps is not None and options.steps < 1:
         parser.error(f"--steps is {options.steps}. Pass 1 or more")
     if options.save:
-        _refuse_bad_destination(parser, options.save)
+        files.refuse_bad_destination(parser, "--save", options.save)
 
     # The other commands need none of these.
     from inbounds._base.workspace.folder import opened
@@ -71,11 +64,3 @@ def execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int
     elif options.save:
         print(f"{options.save} was not written.")
     return verdict.status
-
-
-def _refuse_bad_destination(parser: argparse.ArgumentParser, file: Path) -> None:
-    """Find out now, not after both runs."""
-    if file.is_dir() or not os.access(file.parent, os.W_OK):
-        parser.error(f"--save: cannot write {file}")
-    if file.suffix in (".py", ".ipynb"):
-        parser.error(f"--save would overwrite {file}. Name the record first, then the script")

@@ -3,11 +3,11 @@
 import dataclasses
 import linecache
 import re
-import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from inbounds._base.frames import is_library
 from inbounds.diagnose.driver.outcome import Kind, Outcome, is_unavailable, signal_in_worker
 from inbounds.diagnose.model import journal
 from inbounds.diagnose.model.events import (
@@ -39,7 +39,6 @@ _SECONDHAND = re.compile(
     r"|DataLoader worker \(pid|BrokenProcessPool|BrokenPipeError|^EOFError"
 )
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
-_NOT_THE_USERS = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[2]), "<")
 
 Entry = tuple[int, Event]  # with its process id
 
@@ -128,7 +127,7 @@ def _stack(crash: str) -> tuple[Site, ...]:
     return tuple(
         Site(file, int(line), function, linecache.getline(file, int(line)).strip())
         for file, line, function in _FRAME.findall(frames)
-        if not file.startswith(_NOT_THE_USERS) and "-packages/" not in file
+        if not is_library(file) and not file.startswith("<")
     )
 
 

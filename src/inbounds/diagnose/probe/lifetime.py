@@ -5,17 +5,18 @@ siblings, and any other by its script. The first process has the empty name.
 """
 
 import atexit
+import contextlib
 import enum
 import functools
 import itertools
 import os
 import sys
 import zlib
-from collections.abc import Callable
-from types import ModuleType
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from inbounds._base.imports import when_imported
+from inbounds._base.ranks import rank_among_several
+from inbounds._base.workers import Identity, around_each_process
 from inbounds.diagnose.model.events import Traceback
 from inbounds.diagnose.model.journal import STATE, Journal, State
 
@@ -46,11 +47,11 @@ class Lifetime:
         self._base = self.strand
 
         journal.name_process(self.strand)
-        journal.set_rank(rank_by_environment())
+        journal.set_rank(rank_among_several())
         journal.record_crashes()
         atexit.register(lambda: self._end(_unhandled_error()))
         os.register_at_fork(after_in_child=self._on_fork)
-        when_imported("multiprocessing.process", self._follow_children)
+        around_each_process(self._in_child)
 
     def _claim(self, name: str) -> str:
         """A script that is started twice is numbered."""
@@ -73,20 +74,16 @@ class Lifetime:
         self.journal.name_process(strand)
         self.on_role()
 
-    def _follow_children(self, module: ModuleType) -> None:
-        bootstrap = module.BaseProcess._bootstrap
+    @contextlib.contextmanager
+    def _in_child(self, process: Any, identity: Identity) -> Iterator[None]:
+        """Only `run` lets the child's error through."""
+        process.run = functools.partial(self._run_child, process, identity, process.run)
+        yield
 
-        @functools.wraps(bootstrap)
-        def following(process: Any, *args: Any, **kwargs: Any) -> Any:
-            process.run = functools.partial(self._run_child, process, process.run)
-            return bootstrap(process, *args, **kwargs)
-
-        module.BaseProcess._bootstrap = following
-
-    def _run_child(self, process: Any, run: Callable[[], None]) -> None:
+    def _run_child(self, process: Any, identity: Identity, run: Callable[[], None]) -> None:
         module = getattr(getattr(process, "_target", None), "__module__", None) or ""
         role = Role.HELPER if module.startswith("torch.utils.data") else Role.WORKER
-        self._take(role, joined(self._base, f"process {'.'.join(map(str, process._identity))}"))
+        self._take(role, joined(self._base, f"process {'.'.join(map(str, identity))}"))
 
         error: BaseException | None = None
         try:
@@ -109,16 +106,11 @@ class Lifetime:
     def _report_error(self, error: BaseException | None) -> None:
         """For a process that never got as far as importing torch."""
         if error:
-            self.journal.emit(Traceback((), first_line(error), rank_by_environment()))
+            self.journal.emit(Traceback((), first_line(error), rank_among_several()))
 
 
 def joined(parent: str, name: str) -> str:
     return f"{parent}/{name}" if parent and name else parent or name
-
-
-def rank_by_environment() -> int | None:
-    given = os.environ.get("RANK", os.environ.get("LOCAL_RANK", ""))
-    return int(given) if given.isdecimal() and os.environ.get("WORLD_SIZE") != "1" else None
 
 
 def first_line(error: BaseException) -> str:
@@ -127,7 +119,7 @@ def first_line(error: BaseException) -> str:
 
 
 def _name_by_command() -> str:
-    parent, rank = os.environ.get(PARENT), rank_by_environment()
+    parent, rank = os.environ.get(PARENT), rank_among_several()
     if rank is not None and f"rank {rank}" not in (parent or "").split("/"):
         return joined(parent or "", f"rank {rank}")
     if parent is None:

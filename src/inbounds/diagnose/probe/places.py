@@ -4,18 +4,17 @@ import functools
 import itertools
 import linecache
 import os
-import site
 import sys
-import sysconfig
 import weakref
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from inbounds._base.frames import is_library, outwards, package_of
+from inbounds._base.ranks import rank_among_several
 from inbounds._compat import backward_graph, operator_schemas
 from inbounds.diagnose.model.bounds import clipped
 from inbounds.diagnose.model.findings import RAW_KERNEL, CallInfo, Site
@@ -42,17 +41,11 @@ class Place(NamedTuple):
 
 NOWHERE = Place()
 NODES_KEPT = 100_000
-_LIBRARY_FOLDERS = (
-    sysconfig.get_path("stdlib"),
-    *site.getsitepackages(),
-    site.getusersitepackages(),
-    Path(torch.__file__).parent,
-    Path(__file__).parents[2],  # this package
-)
-_LIBRARIES = tuple(os.path.join(folder, "") for folder in map(str, _LIBRARY_FOLDERS))
+_TORCH = os.path.join(os.path.dirname(torch.__file__), "")  # which may be built in place
 _MACHINERY = {"torch", "triton", "inbounds", "__main__", *sys.stdlib_module_names}
 _MODULE_CALL = nn.Module.__call__.__code__
 
+frames = outwards
 own_folders: list[str] = []  # the user's, even if they lie among the libraries
 _recorded: dict[int | None, tuple[Place, Any]] = {}  # by the number of an autograd node
 _machinery: dict[str, bool] = {}  # by file
@@ -69,25 +62,15 @@ _progress: Progress = _no_progress
 def is_users(file: str) -> bool:
     if file.startswith(tuple(own_folders)):
         return True
-    return (
-        not file.startswith(_LIBRARIES) and "/site-packages/" not in file and os.path.isfile(file)
-    )
-
-
-def frames(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
+    return not is_library(file) and not file.startswith(_TORCH) and os.path.isfile(file)
 
 
 def is_machinery(frame: FrameType) -> bool:
     """Whether it is Python's, PyTorch's, Triton's or ours: neither the user's nor a library's."""
     file = frame.f_code.co_filename
     if file not in _machinery:
-        package = str(frame.f_globals.get("__name__", "")).partition(".")[0]
-        _machinery[file] = not is_users(file) and (
-            package in _MACHINERY or file.startswith(("<", _LIBRARIES[-1]))
-        )
+        is_generated = file.startswith("<")
+        _machinery[file] = not is_users(file) and (package_of(frame) in _MACHINERY or is_generated)
     return _machinery[file]
 
 
@@ -218,8 +201,7 @@ def rank() -> int | None:
     """This process's, if the job has several."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank() if torch.distributed.get_world_size() > 1 else None
-    given = os.environ.get("RANK", "")
-    return int(given) if given.isdecimal() and os.environ.get("WORLD_SIZE", "1") != "1" else None
+    return rank_among_several()
 
 
 def raw_launch_here(lines: Stack | None = None) -> CallInfo:

@@ -25,6 +25,7 @@ parts:
       - file: book/operators
       - file: book/differences
       - file: book/diagnose
+      - file: book/real-jobs
       - file: book/tools
       - file: book/scatter
       - file: book/speed

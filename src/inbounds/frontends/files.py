@@ -20,4 +20,6 @@ def refuse_bad_destination(parser: argparse.ArgumentParser, flag: str, file: Pat
     if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
         parser.error(f"{flag}: cannot write {file}")
     if file.suffix in (".py", ".ipynb"):
-        parser.error(f"{flag} would overwrite {file}. Name the file to write first, then the script")
+        parser.error(
+            f"{flag} would overwrite {file}. Name the file to write first, then the script"
+        )

@@ -14,7 +14,7 @@ from torch import nn
 
 RESULTS = Path(__file__).with_name("detectors.json")
 STEPS = 150  # of each network: too many for a watched run, so that the script is also followed
-SECONDS = 3
+SECONDS = 5
 NETWORKS = ("resnet_ms", "small_ms")
 
 

@@ -72,6 +72,29 @@ worker.start(); worker.join()
     assert "`random` is drawn from at script.py:4, and never seeded" in finding.what
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        ("pass", "model(torch.tensor(default_rng().random(2)).float())", "at script.py:8 takes"),
+        ("model = torch.nn.Linear(2, 1)", "pass", "at script.py:4 draws random numbers before"),
+    ],
+    ids=["only the evaluation differs", "the seed comes too late"],
+)
+def test_a_seeded_script_that_differs_outside_its_training(diagnosis, before, after, words):
+    source = f"""
+import torch
+from numpy.random import default_rng
+model = None
+{before}
+torch.manual_seed(0); model = model or torch.nn.Linear(2, 1)
+model(torch.ones(2)).backward()
+torch.optim.SGD(model.parameters()).step()
+{after}
+"""
+    finding = diagnosis(source, **OPTIONS).finding
+    assert finding.kind == "drift" and finding.sure and words in finding.what
+
+
 def test_a_script_that_means_to_differ_gets_neither_a_finding_nor_an_all_clear(diagnosis):
     source = "import time, torch\ntorch.manual_seed(time.time_ns())\ntorch.rand(3)"
     report = diagnosis(source, **OPTIONS)

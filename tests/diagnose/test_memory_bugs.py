@@ -111,6 +111,19 @@ torch.ones(4000).index_select(0, rows)
 """
         assert_names(report_on(source), "bad index", "`rows`", "is 2,049, and", "it is 2,050")
 
+    @pytest.mark.parametrize(
+        ("rows", "words"),
+        [
+            ("torch.ones(300).bfloat16().cumsum(0)", "held in bfloat16"),
+            ("torch.arange(300.0).bfloat16()", "held in bfloat16"),
+            ("torch.tensor([20], dtype=torch.uint8) * 19", "is 124, and with the same calls"),
+        ],
+        ids=["a running count", "a float made narrower", "a product of bytes"],
+    )
+    def test_other_ways_to_lose_an_index(self, report_on, rows, words):
+        source = f"rows = ({rows}).long()\ntorch.ones(400)[rows]"
+        assert_names(report_on(source), "bad index", "`rows`", words)
+
     def test_a_hash_and_rounded_positions_are_no_finding(self, report_on):
         source = """
 ids = torch.arange(1000, dtype=torch.int32)
@@ -160,6 +173,29 @@ for batch, lengths in torch.utils.data.DataLoader(rows, 2, num_workers=1, collat
         print(report, report.runs)
         assert_names(report, "unwritten memory", "`batch`", "2 of the 8")
         assert report.finding.tensor.made_at.source.startswith("padded =")
+
+    def test_an_array_from_numpy(self, report_on):
+        source = """
+import pickle
+assert pickle.loads(pickle.dumps(numpy.empty)).__class__ is len.__class__
+vectors = numpy.empty((3, 4), "float32")
+vectors[:2] = numpy.random.default_rng(0).normal(size=(2, 4))
+table = torch.tensor(vectors)
+print(table.sum().item())
+"""
+        report = report_on(source, "unwritten")
+        assert_names(report, "unwritten memory", "`table`", "`numpy.empty`", "4 of the 12")
+        assert report.finding.tensor.made_at.source.startswith("vectors =")
+
+    def test_a_buffer_that_is_saved_half_full_is_only_noted(self, report_on):
+        source = """
+buffer = torch.empty(8)
+buffer[:3] = 1
+torch.save(buffer, "buffer.pt")
+print(torch.where(torch.zeros(8) > 0, buffer, 1.0).sum().item())
+"""
+        report = report_on(source, "unwritten")
+        assert report.exit_code == 0 and any("leave PyTorch" in note for note in report.notes)
 
     def test_a_cache_that_is_read_only_where_it_was_written_is_clear(self, report_on):
         source = """

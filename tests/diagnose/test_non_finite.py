@@ -118,6 +118,24 @@ def test_one_that_ends_the_script_is_traced_back(diagnosis, ending, words):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "source",
+    [
+        "torch.nn.BatchNorm1d(1)(torch.zeros(2, 1).log())",
+        """
+table = torch.nn.Embedding(3, 1, sparse=True)
+(table(torch.tensor([1])) * 0).sqrt().sum().backward()
+with torch.no_grad(): table.weight -= table.weight.grad
+""",
+    ],
+    ids=["running statistics", "a sparse gradient"],
+)
+def test_other_ways_into_the_weights(diagnosis, source):
+    finding = diagnosis(f"import torch\n{source}", skip=OTHERS).finding
+    assert finding.call.name in ("aten::log", "aten::div") and "the weights" in finding.what
+
+
+@pytest.mark.slow
 def test_those_that_a_script_handles_are_not_blamed_for_its_failure(diagnosis):
     source = """
 import math, torch

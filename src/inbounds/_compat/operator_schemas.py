@@ -17,6 +17,8 @@ COLLECTIVE_NAMESPACES = (
 )
 # What `Tensor.to` comes down to. Under another name, a moved tensor counts as made by the move.
 TO_COPY = "aten::_to_copy"
+# What `torch.tensor` and `torch.from_numpy` pass their result through.
+FROM_DATA = "aten::lift_fresh"
 # What `Tensor.item` comes down to, and the two calls of a gradient scaler.
 ITEM = "aten::_local_scalar_dense"
 UNSCALE = "aten::_amp_foreach_non_finite_check_and_unscale_"

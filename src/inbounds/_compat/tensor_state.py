@@ -53,6 +53,10 @@ is_symbolic_zero: Callable[[Tensor], bool] = private(
 )
 # Asking a view for its `grad_fn` makes autograd rebuild that, and raises for some.
 is_view: Callable[[Tensor], bool] = private("torch:Tensor._is_view", _covers_only_a_part)
+# Of a sparse COO tensor, without the copy that coalescing it would make.
+sparse_values: Callable[[Tensor], Tensor] = private(
+    "torch:Tensor._values", lambda tensor: tensor.coalesce().values()
+)
 
 _map_only = private("torch.utils._pytree:tree_map_only", _map_builtin_containers)
 _leaves = private("torch.utils._pytree:tree_leaves", _tensors_in_builtin_containers)

@@ -14,6 +14,7 @@ from inbounds.diagnose.probe.tensors import tensors_in
 
 # Forward calls whose later results are notes for the backward pass, and may hold anything.
 _WITH_SCRATCH = ("attention", "ctc_loss", "rnn")
+_BATCH_NORMS = ("aten::native_batch_norm", "aten::cudnn_batch_norm", "aten::miopen_batch_norm")
 
 
 def arguments(call: Call) -> list[Tensor]:
@@ -30,7 +31,13 @@ def changed(call: Call) -> list[Tensor]:
         call.args[position] if position < len(call.args) else call.kwargs.get(name)
         for position, name in _written_parameters(call.operator)
     ]
-    return list(tensors_in(given))
+    return [*tensors_in(given), *running_statistics(call)]
+
+
+def running_statistics(call: Call) -> list[Tensor]:
+    """Batch norm updates them while it trains, though its schema does not say so."""
+    is_training = call.name in _BATCH_NORMS and call.args[5]
+    return list(tensors_in(call.args[3:5])) if is_training else []
 
 
 def results(call: Call, result: Any) -> list[Tensor]:

@@ -8,10 +8,11 @@ from inbounds.diagnose.render.rows import place
 
 # Each holds every whole number up to this one.
 EXACT_TO = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24}
+LARGEST = {"int8": 2**7 - 1, "uint8": 2**8 - 1, "int16": 2**15 - 1, "int32": 2**31 - 1}
 
 
 def finding(changed: IndexChanged, kind: str) -> Finding:
-    """`kind` is for an index that was held in floats."""
+    """`kind` is for any dtype but int32."""
     if changed.lost_in in EXACT_TO:
         cause = (
             f"It was held in {changed.lost_in}, which skips whole numbers above "
@@ -20,8 +21,9 @@ def finding(changed: IndexChanged, kind: str) -> Finding:
         remedy = "Keep the index in a tensor of its own, in int64, and never convert it to floats."
         verb = "rounded at"
     else:
-        kind = overflow.DETECTOR.name
-        cause = f"It was worked out in int32, which wraps around above {2**31 - 1:,}."
+        kind = overflow.DETECTOR.name if changed.lost_in == "int32" else kind
+        largest = LARGEST[changed.lost_in]
+        cause = f"It was worked out in {changed.lost_in}, which wraps around above {largest:,}."
         remedy = "Keep it in int64: convert with `.long()` before the arithmetic, and not after."
         verb = "wraps at"
 

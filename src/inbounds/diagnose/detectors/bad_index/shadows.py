@@ -35,7 +35,8 @@ def _aten(names: str) -> frozenset[str]:
 
 
 _ARITHMETIC = _aten("add sub mul add_ sub_ mul_")
-_CONVERSIONS = _aten("_to_copy copy_ cat stack arange")
+_CONVERSIONS = _aten("_to_copy copy_ cat stack arange cumsum")
+_GIVEN_A_DTYPE = _aten("_to_copy arange cumsum")
 _PICK = _aten("index index_select")
 _OTHERS = _aten("clone repeat round floor floor_divide clamp")
 # A hash wraps on purpose, and then takes a remainder or some bits. So those carry no shadow.
@@ -45,7 +46,9 @@ _INDEX_A_DIMENSION = _aten(
     "index_add index_add_ index_copy index_copy_ index_fill index_fill_"
 )
 _INDEX_BY_LIST = _aten("index index_put index_put_ _index_put_impl_")
-_INTEGERS = (torch.int32, torch.int64)
+_NARROW_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32)
+_INTEGERS = (*_NARROW_INTEGERS, torch.int64)
+_MASKS = (torch.bool, torch.uint8)
 _NARROW_FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 
 
@@ -119,7 +122,7 @@ class ShadowObserver(Observer[FollowLostDigits]):
             return
 
         dtype = _widened(result.dtype)
-        options = {"dtype": dtype} if call.name in ("aten::_to_copy", "aten::arange") else {}
+        options = {"dtype": dtype} if call.name in _GIVEN_A_DTYPE else {}
         exact = dataclasses.replace(call, kwargs={**call.kwargs, **options}).invoke(wide).to(dtype)
         lost = exact != alias(result)
         if not inherited and exact.is_floating_point():  # a fraction may be rounded
@@ -176,21 +179,37 @@ class ShadowObserver(Observer[FollowLostDigits]):
 def _may_lose_digits(call: Call, tensors: list[Tensor]) -> bool:
     dtypes = [tensor.dtype for tensor in tensors]
     if call.name in _ARITHMETIC:
-        return torch.int32 in dtypes and all(dtype in _INTEGERS for dtype in dtypes)
+        is_narrow = any(dtype in _NARROW_INTEGERS for dtype in dtypes)
+        return is_narrow and all(dtype in _INTEGERS for dtype in dtypes)
     if call.name == "aten::arange":
         made = call.kwargs.get("dtype")
         are_whole = all(isinstance(number, int) for number in call.args)
-        return made in _NARROW_FLOATS and are_whole and max(call.args) > 2 / torch.finfo(made).eps
+        return made in _NARROW_FLOATS and are_whole and max(call.args) > _exact_to(made)
     if call.name not in _CONVERSIONS or not tensors:
         return False
 
     if call.name in ("aten::cat", "aten::stack"):
-        targets, sources = dtypes, dtypes
-    else:
-        targets, sources = [call.kwargs.get("dtype") or dtypes[0]], dtypes[-1:]
-    if (targets, sources) == ([torch.int32], [torch.int64]):
-        return True
-    return any(d in _NARROW_FLOATS for d in targets) and any(d in _INTEGERS for d in sources)
+        return any(d in _NARROW_FLOATS for d in dtypes) and any(d in _INTEGERS for d in dtypes)
+
+    source, target = tensors[-1], call.kwargs.get("dtype") or dtypes[0]
+    if call.name == "aten::cumsum":  # which sums integers in 64 bits, unless it is told otherwise
+        return target in _NARROW_FLOATS or call.kwargs.get("dtype") in _NARROW_INTEGERS
+    if target in _NARROW_INTEGERS:
+        return source.dtype in _INTEGERS and source.dtype != target
+    return target in _NARROW_FLOATS and (source.dtype in _INTEGERS or _outgrows(source, target))
+
+
+def _exact_to(dtype: torch.dtype) -> float:
+    """It holds every whole number up to this one."""
+    return 2 / torch.finfo(dtype).eps
+
+
+def _outgrows(tensor: Tensor, dtype: torch.dtype) -> bool:
+    """Most floats that are narrowed are small, and one look spares them a copy in 64 bits."""
+    limit = _exact_to(dtype)
+    if tensor.dtype not in (*_NARROW_FLOATS, torch.float64) or _exact_to(tensor.dtype) <= limit:
+        return False
+    return tensor.numel() > 0 and _is_cheap([tensor]) and alias(tensor).max().item() > limit
 
 
 def _indices(call: Call) -> Iterator[tuple[Tensor, int]]:
@@ -201,7 +220,7 @@ def _indices(call: Call) -> Iterator[tuple[Tensor, int]]:
     if call.name in _INDEX_A_DIMENSION and -table.dim() <= call.args[1] < table.dim():
         found = [(call.args[2], table.shape[call.args[1]])]
     elif call.name in _INDEX_BY_LIST:
-        has_mask = any(index.dtype == torch.bool for index in tensors_in(call.args[1]))
+        has_mask = any(index.dtype in _MASKS for index in tensors_in(call.args[1]))
         found = [] if has_mask else list(zip(call.args[1], table.shape, strict=False))
     elif call.name in ("aten::embedding", "aten::take"):
         found = [(call.args[1], table.numel() if call.name == "aten::take" else len(table))]
@@ -218,7 +237,7 @@ def _view_like(values: Tensor, tensor: Tensor) -> Tensor:
 def _widened(dtype: torch.dtype) -> torch.dtype:
     if dtype in _NARROW_FLOATS:
         return torch.float64
-    return torch.int64 if dtype == torch.int32 else dtype
+    return torch.int64 if dtype in _NARROW_INTEGERS else dtype
 
 
 def _is_cheap(tensors: list[Tensor]) -> bool:

@@ -1,6 +1,12 @@
 """Judge two runs that differ though every call repeats. They are never called clear."""
 
-from inbounds.diagnose.detectors.drift.comparison import SEEDS, Comparison, Inquiry, Parting
+from inbounds.diagnose.detectors.drift.comparison import (
+    SEEDS,
+    Comparison,
+    Inquiry,
+    Parting,
+    late_seed,
+)
 from inbounds.diagnose.detectors.drift.messages import (
     DrewUnseeded,
     DriftExcused,
@@ -25,6 +31,7 @@ CAUSES = {
     SourceKind.SET_ORDER: "a set of strings{at} comes in another order in each process",
     SourceKind.HASH_SEED: "the hash of a string{at} is another in each process",
     SourceKind.NO_SEED: "`{name}` is drawn from{at}, and never seeded",
+    SourceKind.LATE_SEED: "{name}{at} draws random numbers before the script sets its seed",
 }
 FIXED_HASHES = "Or set PYTHONHASHSEED before Python starts: in the script it is too late."
 REMEDIES = {
@@ -37,6 +44,7 @@ REMEDIES = {
         "the operating system."
     ),
     SourceKind.NO_SEED: "Seed it beside PyTorch's, since `torch.manual_seed` does not reach it.",
+    SourceKind.LATE_SEED: "Call `torch.manual_seed` first, before any model or tensor is made.",
     SourceKind.SET_ORDER: f"Iterate over `sorted(...)` of it. {FIXED_HASHES}",
     SourceKind.HASH_SEED: (
         f"Use `zlib.crc32` or `hashlib` for `hash()`, and sort sets before use. {FIXED_HASHES}"
@@ -53,7 +61,7 @@ def judge(comparison: Comparison, parting: Parting, first: Run) -> Found | Unche
     """None if the runs agree after all. A finding is for a script that sets out to repeat."""
     differ = _difference(parting)
     seeds = [source for source in comparison.suspects if source.kind in SEEDS]
-    is_unseeded = bool(first.all(DrewUnseeded))
+    is_unseeded = bool(first.all(DrewUnseeded)) and not late_seed(first)
     fixed_seeds = [
         met.source
         for met in first.all(SourceMet)

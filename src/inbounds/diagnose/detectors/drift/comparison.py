@@ -10,7 +10,9 @@ from dataclasses import dataclass
 
 from inbounds.diagnose.detectors.drift.messages import (
     CallsTraced,
+    DrewUnseeded,
     DriftExcused,
+    OutputsTraced,
     RepeatsEnded,
     Source,
     SourceKind,
@@ -32,7 +34,7 @@ SEEDS = (SourceKind.FRESH_SEED, SourceKind.GIVEN_SEED)
 class Parting:
     """How two runs differ."""
 
-    step: int | None  # the first whose weights differ. None if there were no steps to compare
+    step: int | None  # the first whose weights differ. None if only other values do
     lasts: bool = True  # false if only some values along the way differ
 
 
@@ -123,16 +125,16 @@ class Comparison:
 
 
 def parting(one: Run, other: Run) -> Parting | None:
-    """The weights decide. Without any, the calls' results do, in whatever order they came."""
+    """The weights decide, and then models' outputs. Without weights, the calls' results do."""
     weights = {(each.strand, each.step): each.checksum for each in other.all(WeightsTraced)}
     common = [each for each in one.all(WeightsTraced) if (each.strand, each.step) in weights]
-    if common:
-        steps = [each.step for each in common if each.checksum != weights[each.strand, each.step]]
-        return Parting(min(steps)) if steps else None
+    if steps := [each.step for each in common if each.checksum != weights[each.strand, each.step]]:
+        return Parting(min(steps))
 
+    checksums = _outputs if common else _results
     for strand in {call.call_id.strand for call in _calls(one)}:
-        shorter, longer = sorted((_results(one, strand), _results(other, strand)), key=len)
-        if not (known := set(longer)).issuperset(shorter):
+        shorter, longer = sorted((checksums(one, strand), checksums(other, strand)), key=len)
+        if not (known := set(longer)).issuperset(shorter):  # in whatever order they came
             return Parting(None, lasts=shorter[-1] not in known)
     return None
 
@@ -143,6 +145,20 @@ def _calls(run: Run) -> list[TracedCall]:
 
 def _results(run: Run, strand: str) -> list[int]:
     return [call.results for call in _calls(run) if call.call_id.strand == strand]
+
+
+def _outputs(run: Run, strand: str) -> list[int]:
+    events = (event for event in run.all(OutputsTraced) if event.strand == strand)
+    return [checksum for event in events for checksum in event.checksums]
+
+
+def late_seed(run: Run) -> Source | None:
+    """If a line of the user's seeds PyTorch, but only after something has been drawn."""
+    seedings = [met.source for met in run.all(SourceMet) if met.source.name == "torch.manual_seed"]
+    drew = next(iter(run.all(DrewUnseeded)), None)
+    if drew and drew.call.stack and any(source.library is None for source in seedings):
+        return Source(SourceKind.LATE_SEED, drew.call.name, drew.call.stack[0], drew.call.library)
+    return None
 
 
 def _turnable(runner: Runner, first: Run) -> list[Source]:
@@ -156,6 +172,8 @@ def _turnable(runner: Runner, first: Run) -> list[Source]:
     for ended in first.all(RepeatsEnded):
         if ended.seeds_torch:  # otherwise nobody expects the script to repeat
             sources += [Source(SourceKind.NO_SEED, name) for name in ended.unseeded_modules]
+    if late := late_seed(first):
+        sources.append(late)
     return list(dict.fromkeys(sources))
 
 

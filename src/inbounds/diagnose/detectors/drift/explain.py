@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 
 from inbounds.diagnose.detectors.drift import between_runs
-from inbounds.diagnose.detectors.drift.comparison import Comparison
+from inbounds.diagnose.detectors.drift.comparison import Comparison, late_seed
 from inbounds.diagnose.detectors.drift.messages import (
     Autotuned,
     Cause,
@@ -73,7 +73,7 @@ def explain(evidence: Evidence) -> Verdict:
 def _remark(run: Run) -> str:
     repeated = sum(totals.repeated for totals in run.all(RepeatsEnded))
     given = []
-    if run.all(DrewUnseeded) or any(totals.unseeded_modules for totals in run.all(RepeatsEnded)):
+    if _unseeded(run):
         given.append("the seeds")
     is_timed = any(isinstance(event, CudnnSearched | Autotuned) for event in run.events)
     if is_timed or any(_is_by_a_flag(each) for each in run.all(DriftExcused)):
@@ -146,12 +146,18 @@ def _launch_finding(launch: RawLaunchWrote) -> Finding:
     )
 
 
+def _unseeded(run: Run) -> list[str]:
+    """What drew with no seed. A seed that only comes late gets an experiment, and not a note."""
+    draws = [] if late_seed(run) else run.all(DrewUnseeded)
+    sources = [call_place(event.call) for event in draws]
+    sources += [f"`{name}`" for each in run.all(RepeatsEnded) for name in each.unseeded_modules]
+    return list(dict.fromkeys(sources))
+
+
 def _notes(run: Run) -> Iterator[str]:
     """Reasons for runs to differ that are no bug in any call."""
     totals = run.all(RepeatsEnded)  # one for each process
-    sources = [call_place(event.call) for event in run.all(DrewUnseeded)]
-    sources += [f"`{name}`" for each in totals for name in each.unseeded_modules]
-    if named := ", ".join(dict.fromkeys(sources)):
+    if named := ", ".join(_unseeded(run)):
         yield f"Unseeded: {named} drew random numbers with no seed, so runs differ."
 
     if number := sum(each.not_repeated for each in totals):

@@ -85,12 +85,13 @@ class SourceKind(enum.IntEnum):
     SET_ORDER = enum.auto()
     HASH_SEED = enum.auto()
     NO_SEED = enum.auto()  # the global generator of `random` or `numpy.random`
+    LATE_SEED = enum.auto()  # PyTorch's is drawn from before the script seeds it
 
 
 class Source(NamedTuple):
     kind: SourceKind
     name: str = ""  # of the function or the module
-    site: Site | None = None  # the user's line. The last two kinds belong to no line
+    site: Site | None = None  # the user's line. HASH_SEED and NO_SEED belong to no line
     library: Site | None = None
 
 
@@ -110,7 +111,7 @@ class SourceUsed(Event):
 
 @dataclass(frozen=True)
 class TraceRun(Request):
-    """Take checksums of the weights at each step, and of each call until the first step ends."""
+    """Take checksums of each step's weights, of models' outputs, and of the first step's calls."""
 
     observer = f"{__package__}.trace:TraceObserver"
     needs_entropy = True
@@ -133,6 +134,14 @@ class TracedCall(NamedTuple):
 @dataclass(frozen=True)
 class CallsTraced(Event):
     calls: tuple[TracedCall, ...]
+
+
+@dataclass(frozen=True)
+class OutputsTraced(Event):
+    """What outermost modules have returned. An evaluation shows in no weight."""
+
+    strand: str
+    checksums: tuple[int, ...]
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,8 @@ class Sources:
         # A launcher between us and the script may fix the hash seed, and so the order of sets.
         self._hashes_vary = os.environ.get("PYTHONHASHSEED") == request.hash_seed
 
+        if any(source.kind == SourceKind.LATE_SEED for source in request.turned):
+            torch.manual_seed(OTHER_SEED)
         self._watch_seeding(torch, "manual_seed", "torch.manual_seed")
         _replace(torch, "seed", self._torch_seed)
         self._watch_seeding(random, "seed", "random.seed")

@@ -1,28 +1,30 @@
 """Leave checksums by which the parent can compare one run with another."""
 
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.modules.module import register_module_forward_hook
 
 from inbounds._base.imports import when_imported
-from inbounds._compat import backend_flags, triton_launches
+from inbounds._compat import backend_flags, tensor_state, triton_launches
 from inbounds.diagnose.detectors.drift import causes
 from inbounds.diagnose.detectors.drift.messages import (
     Autotuned,
     CallsTraced,
     Cause,
     CudnnSearched,
+    OutputsTraced,
     TracedCall,
     TraceRun,
     WeightsTraced,
 )
 from inbounds.diagnose.detectors.drift.sources import Sources
 from inbounds.diagnose.model.events import Reached
-from inbounds.diagnose.probe import effects, gpu
+from inbounds.diagnose.probe import effects, gpu, places
 from inbounds.diagnose.probe.calls import Call
 from inbounds.diagnose.probe.context import Context
 from inbounds.diagnose.probe.names import Names
@@ -43,7 +45,9 @@ class TraceObserver(Observer[TraceRun]):
         self._excused = dict(request.excused)
         self._calls: list[TracedCall] = []
         self._steps: Counter[str] = Counter()  # by strand
+        self._outputs: defaultdict[str, list[int]] = defaultdict(list)  # by strand
         self._cudnn_searched = False
+        register_module_forward_hook(self._on_forward)
         when_imported("triton", lambda _: triton_launches.untime_autotuners(self._on_autotuning))
 
     def around_call(self, call: Call, proceed: Proceed) -> Any:
@@ -72,7 +76,7 @@ class TraceObserver(Observer[TraceRun]):
         if written and self._excused.get(call.name) != Cause.UNWRITTEN_MEMORY:
             self._calls.append(TracedCall(self.context.call_id, _checksum(written), before))
         if len(self._calls) >= CALLS_IN_AN_EVENT:
-            self._send_calls()
+            self._send()
         return result
 
     def step_ended(self, optimizer: torch.optim.Optimizer) -> None:
@@ -81,14 +85,24 @@ class TraceObserver(Observer[TraceRun]):
             return
         strand = self.context.call_id.strand
         self._steps[strand] += 1
-        self._send_calls()
+        self._send()
         checksum = sum(_checksum([each]) for each in weights)  # their order does not matter
         self.context.emit(WeightsTraced(strand, self._steps[strand], checksum))
         if self._steps[strand] == self.request.last_step:
             self.context.stop()
 
     def run_ending(self) -> None:
-        self._send_calls()
+        self._send()
+
+    def _on_forward(self, module: torch.nn.Module, inputs: object, output: object) -> None:
+        def trace() -> None:
+            place = places.here()
+            tensors = list(tensors_in(tensor_state.nested_tensors(output)))
+            if tensors and len(place.modules) == 1 and not place.backward:
+                self._outputs[self.context.call_id.strand].append(_checksum(tensors))
+
+        if not (gpu.capturing() or torch.jit.is_tracing()):
+            self.context.aside(trace)
 
     def _make_steadily(self, call: Call, proceed: Proceed) -> Any:
         if not causes.is_cudnns(call.name):
@@ -109,10 +123,13 @@ class TraceObserver(Observer[TraceRun]):
     def _on_autotuning(self) -> None:
         self.context.emit(Autotuned(self.context.call_id.name))
 
-    def _send_calls(self) -> None:
+    def _send(self) -> None:
         if self._calls:
             self.context.emit(CallsTraced(tuple(self._calls)))
             self._calls.clear()
+        while self._outputs:
+            strand, checksums = self._outputs.popitem()
+            self.context.emit(OutputsTraced(strand, tuple(checksums)))
 
 
 def _clear(result: Any) -> None:

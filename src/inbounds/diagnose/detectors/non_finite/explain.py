@@ -88,7 +88,7 @@ def _examine(evidence: Evidence, arrived: Arrived) -> Found:
         tensor=examined.tensor,
         call=replay.call,
         what=f"{_beginning(examined)} {_arrival(evidence, arrived)}",
-        remedy=remedy(examined.cause, replay.call, examined.tensor.dtype, request.after_mask),
+        remedy=remedy(examined, replay.call, request.after_mask),
         chapter=chapters.YOUR_OWN_BUG,
         position=examined.position,
         value=examined.value,

@@ -60,7 +60,7 @@ class ValueObserver(Observer[FollowValues]):
             self._on_scaler_update(call)
 
         result = proceed(call)
-        self._hand_on(call, marked, effects.written(call, result))
+        self._hand_on(call, marked, values.written(call, result))
         return result
 
     def run_ending(self) -> None:
@@ -79,7 +79,7 @@ class ValueObserver(Observer[FollowValues]):
 
     def _marked_arguments(self, call: Call) -> Marked:
         marked = []
-        for tensor in effects.arguments(call):
+        for tensor in values.arguments(call):
             if tensor.requires_grad and not tensor_state.is_view(tensor) and tensor.is_leaf:
                 self._meet_weight(call, tensor)
             if mark := marks.read(tensor):
@@ -107,21 +107,21 @@ class ValueObserver(Observer[FollowValues]):
         if not spoiled:
             return
 
-        inherited = self._inherited(call, marked)
+        inherited = self._inherited(call)
         for tensor in spoiled:
             before, mark = marks.read(tensor), self._mark_for(call, inherited, tensor)
             is_worse = before is None or mark.has_nan > before.has_nan
             if is_worse or not call.is_third_party:  # which may only have read it
                 marks.write(tensor, mark)
-            if is_worse and not mark.is_mask and self._is_trained(tensor):
+            if is_worse and not mark.is_mask and self._is_trained(call, tensor):
                 self._report(Destination.WEIGHTS, mark, self._now(call))
 
-    def _inherited(self, call: Call, marked: Marked) -> Mark | None:
+    def _inherited(self, call: Call) -> Mark | None:
         """A mark is on a whole storage, so see that the part which the call read is spoiled."""
         overwritten = set(map(id, effects.changed(call)))
         read, updated = [], []
-        for tensor in filter(values.has_floats, effects.arguments(call)):
-            mark = next((mark for other, mark in marked if other is tensor), None)
+        for tensor in filter(values.has_floats, values.arguments(call)):
+            mark = marks.read(tensor)
             if id(tensor) in overwritten:
                 updated += [mark] if mark else []
             elif effects.is_readable(tensor) and not values.is_finite(tensor):
@@ -153,7 +153,9 @@ class ValueObserver(Observer[FollowValues]):
             mark = mark._replace(may_be_loss=True)
         return mark._replace(is_loss=True) if is_loss else mark
 
-    def _is_trained(self, tensor: Tensor) -> bool:
+    def _is_trained(self, call: Call, tensor: Tensor) -> bool:
+        if any(tensor is each for each in effects.running_statistics(call)):
+            return True
         is_weight = hasattr(tensor.untyped_storage(), _WEIGHT)
         return is_weight and self._is_learning and backward_graph.current_node() is None
 

@@ -1,6 +1,8 @@
 """What to change, by the cause and by the operator."""
 
-from inbounds.diagnose.detectors.non_finite.messages import Cause
+import math
+
+from inbounds.diagnose.detectors.non_finite.messages import Cause, Examined
 from inbounds.diagnose.model.findings import CallInfo
 
 BY_CAUSE = {
@@ -37,8 +39,9 @@ BY_OPERATOR = {
     ("sqrt", "rsqrt", "pow"): "Keep its input above 0, with `clamp(min=...)` or a small constant.",
     ("div", "reciprocal", "addcdiv", "remainder", "fmod"): (
         "Keep the divisor away from 0, with `clamp(min=...)` or a small constant. In float16, a "
-        "constant below 6e-8 is 0."
+        "constant below 6e-8 is 0, as Adam's usual `eps` is."
     ),
+    ("exp", "exp2", "expm1", "sinh", "cosh", "prod", "cumprod"): OVERFLOW,
     ("acos", "asin", "atanh", "erfinv", "logit"): "Clamp its input to just inside its domain.",
     ("_ctc_loss", "_cudnn_ctc_loss"): (
         "An input must be as long as its target, and one longer for each repeated label. Leave "
@@ -49,10 +52,15 @@ BY_OPERATOR = {
         "which every target is ignored."
     ),
 }
+BAD_NUMBER = "It is given a Python number that is not finite. Mend that where it is computed."
 OTHERWISE = "Keep its inputs in the range where it is defined."
 
 
-def remedy(cause: Cause, call: CallInfo, dtype: str, after_mask: bool) -> str:
+def remedy(examined: Examined, call: CallInfo, after_mask: bool) -> str:
+    cause, dtype = examined.cause, examined.tensor.dtype
+    numbers = (operand.low for operand in examined.operands if operand.is_finite)
+    if not (after_mask or all(map(math.isfinite, numbers))):
+        return BAD_NUMBER
     if cause in BY_CAUSE:
         return BY_CAUSE[cause]
     if cause == Cause.OVERFLOW:

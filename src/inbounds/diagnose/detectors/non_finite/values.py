@@ -1,11 +1,15 @@
 """Look for values that are not finite."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from inbounds._compat import tensor_state
+from inbounds.diagnose.probe import effects
 from inbounds.diagnose.probe.calls import Call
+from inbounds.diagnose.probe.tensors import is_plain
 
 _SUMMED_AS = {
     torch.float16: torch.float32,
@@ -15,6 +19,25 @@ _SUMMED_AS = {
     torch.complex64: torch.complex64,
     torch.complex128: torch.complex128,
 }
+
+
+def arguments(call: Call) -> list[Tensor]:
+    return [*effects.arguments(call), *_sparse_values(call.args)]
+
+
+def written(call: Call, result: Any) -> list[Tensor]:
+    return [*effects.written(call, result), *_sparse_values([result])]
+
+
+def _sparse_values(given: Any) -> list[Tensor]:
+    """A NaN may pass through a sparse gradient on its way to the weights."""
+    found = []
+    for value in given:
+        if isinstance(value, list):
+            found += _sparse_values(value)
+        elif isinstance(value, Tensor) and value.is_sparse:
+            found.append(tensor_state.sparse_values(value.detach()))
+    return list(filter(is_plain, found))
 
 
 def has_floats(tensor: Tensor) -> bool:

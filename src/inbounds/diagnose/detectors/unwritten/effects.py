@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 
-from inbounds.diagnose.detectors.unwritten.messages import HUGE, Taken
+from inbounds.diagnose.detectors.unwritten.messages import HUGE, Exported, Taken
 from inbounds.diagnose.driver.runs import Run
 from inbounds.diagnose.model.findings import Site
 
@@ -23,7 +23,8 @@ class Effect:
     finite: Taken | None = None  # the control's values, if the trial's are finite but others
 
 
-def of(trial: Run, control: Run) -> Effect | None:
+def of(trial: Run, control: Run, poisoned: Run) -> Effect | None:
+    """The `poisoned` run tells which values have unwritten elements that are only exported."""
     goes_on = control.error != trial.error and control.position.calls > trial.position.calls
     gets_further = goes_on or not (control.error or control.limit)
     if trial.error and gets_further:
@@ -33,7 +34,8 @@ def of(trial: Run, control: Run) -> Effect | None:
         where = failure.call_id if failure else trial.position.calls
         return Effect(words, stack[0] if stack else None, where, is_failure=True)
 
-    usual = {taken.moment: taken for taken in control.all(Taken)}
+    exported = {event.moment for event in poisoned.all(Exported)}
+    usual = {taken.moment: taken for taken in control.all(Taken) if taken.moment not in exported}
     pairs = [(taken, usual[taken.moment]) for taken in trial.all(Taken) if taken.moment in usual]
     for taken, expected in pairs:
         if taken.not_finite and not expected.not_finite:

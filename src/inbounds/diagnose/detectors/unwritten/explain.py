@@ -7,8 +7,8 @@ from collections.abc import Callable
 from inbounds.diagnose.detectors.unwritten import effects
 from inbounds.diagnose.detectors.unwritten.effects import Effect
 from inbounds.diagnose.detectors.unwritten.messages import (
-    SOME_WORKER,
-    AllocatedInWorker,
+    ELSEWHERE,
+    AllocatedElsewhere,
     FillFreshMemory,
     Filling,
     FollowFreshMemory,
@@ -57,7 +57,7 @@ def explain(evidence: Evidence) -> Verdict:
         return Clear(poisoned)
 
     for trial, control in (_USUAL, *(_FURTHER if Use.READ in uses else ())):
-        if effect := effects.of(filled(trial), filled(control)):
+        if effect := effects.of(filled(trial), filled(control), poisoned):
             verdict = _confirm(evidence, filled, trial, control, effect)
             if isinstance(verdict, Found) and _may_be_an_overrun(first_run, poisoned):
                 return dataclasses.replace(verdict, unless_explained=True)
@@ -73,8 +73,8 @@ def _run(
     evidence: Evidence, filling: Filling, only: Origin | None = None, rest: Filling = Filling.ZEROS
 ) -> Run:
     purpose = f"put {filling.value} in {'one allocation alone' if only else 'fresh memory'}"
-    in_workers = evidence.first_run.last(AllocatedInWorker) is not None
-    return evidence.runner.run(purpose, [FillFreshMemory(filling, only, rest, in_workers)])
+    elsewhere = evidence.first_run.last(AllocatedElsewhere) is not None
+    return evidence.runner.run(purpose, [FillFreshMemory(filling, only, rest, elsewhere)])
 
 
 def _failed_call(run: Run) -> object:
@@ -97,20 +97,20 @@ def _confirm(
     evidence: Evidence, filled: Filled, trial: Filling, control: Filling, effect: Effect
 ) -> Verdict:
     """Fill one origin at a time as the trial did, and the rest as the control did."""
-    usual = filled(control)
+    usual, poisoned = filled(control), filled(Filling.POISON)
     if effect.finite and not effects.agree_until(effect.finite, usual, _run(evidence, control)):
         return Unchecked("unwritten elements are passed on, and the results vary in any case")
 
-    in_workers = {event.origin: None for event in evidence.first_run.all(AllocatedInWorker)}
+    elsewhere = {event.origin: None for event in evidence.first_run.all(AllocatedElsewhere)}
     all_meetings = [
         dataclasses.replace(met, origin=origin)
-        for met in filled(Filling.POISON).all(PoisonMet)
-        for origin in (in_workers if met.origin == SOME_WORKER else [met.origin])
+        for met in poisoned.all(PoisonMet)
+        for origin in (elsewhere if met.origin == ELSEWHERE else [met.origin])
     ]
     likeliest_first = sorted(reversed(all_meetings), key=lambda met: met.use > Use.LEFT)
     origins = list(dict.fromkeys(met.origin for met in likeliest_first))
     for only in (*origins[:ORIGINS_TRIED], None):
-        repeated = effects.of(_run(evidence, trial, only, control), usual)
+        repeated = effects.of(_run(evidence, trial, only, control), usual, poisoned)
         if repeated is None or repeated.signature != effect.signature:
             continue
 
@@ -194,7 +194,8 @@ def _remedy(origin: Origin, partly_written: bool) -> str:
         return f"Give it its values after the library has made it. {loaded}"
     if origin.line and "to_empty" in origin.line.source:
         return f"Give it its values after `to_empty`. {loaded}"
-    return "Write all of it before it is read, or allocate it with `torch.zeros`."
+    package = "numpy" if origin.call.startswith("numpy.") else "torch"
+    return f"Write all of it before it is read, or allocate it with `{package}.zeros`."
 
 
 def _notes(poisoned: Run) -> list[str]:

@@ -21,8 +21,8 @@ class Origin(NamedTuple):
     dtype: str = ""
 
 
-# Stands for any allocation in a loader's worker, of which only the batch arrives.
-SOME_WORKER = Origin("a loader's worker", None, None, None)
+# Stands for any allocation by NumPy or in a loader's worker, of which only a tensor arrives.
+ELSEWHERE = Origin("NumPy or a loader's worker", None, None, None)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class FreshMemoryUsed(Event):
 
 
 @dataclass(frozen=True)
-class AllocatedInWorker(FreshMemoryUsed):
+class AllocatedElsewhere(FreshMemoryUsed):
     origin: Origin
 
 
@@ -55,7 +55,7 @@ class FillFreshMemory(Request):
     filling: Filling
     only: Origin | None = None  # fill this origin's memory so, and the rest as below
     rest: Filling = Filling.ZEROS
-    in_workers: bool = False  # whether a loader's batches may hold some
+    elsewhere: bool = False  # whether arrays and a loader's batches may hold some
 
 
 class Use(enum.IntEnum):
@@ -78,6 +78,13 @@ class PoisonMet(Event):
     count: int
     total: int
     position: tuple[int, ...]  # of the first poisoned element
+
+
+@dataclass(frozen=True)
+class Exported(Event):
+    """Poison has left PyTorch. A half-filled buffer may be saved, so that alone is no effect."""
+
+    moment: tuple[CallId, int]
 
 
 @dataclass(frozen=True)

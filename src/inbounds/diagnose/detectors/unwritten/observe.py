@@ -10,15 +10,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
+import numpy
 import torch
 import torch.utils.deterministic
 from torch import Tensor, UntypedStorage
 
-from inbounds._compat import backend_flags
-from inbounds.diagnose.detectors.unwritten import loaders, poison
+from inbounds._compat import backend_flags, operator_schemas
+from inbounds.diagnose.detectors.unwritten import elsewhere, poison
 from inbounds.diagnose.detectors.unwritten.messages import (
-    SOME_WORKER,
-    AllocatedInWorker,
+    ELSEWHERE,
+    AllocatedElsewhere,
+    Exported,
     FillFreshMemory,
     Filling,
     FollowFreshMemory,
@@ -52,8 +54,8 @@ class FreshObserver(Observer[FollowFreshMemory]):
         self._told = False
         outlets.watch(context, lambda _, tensors: self._used(tensors))
 
-        tell = functools.cache(lambda origin: context.emit(AllocatedInWorker(origin)))
-        loaders.watch(context, lambda _, origin: tell(origin))
+        tell = functools.cache(lambda origin: context.emit(AllocatedElsewhere(origin)))
+        elsewhere.watch(context, lambda _, origin: tell(origin))
 
     def around_call(self, call: Call, proceed: Proceed) -> Any:
         if self._told:
@@ -96,8 +98,8 @@ class FillObserver(Observer[FillFreshMemory]):
         outlets.watch(context, self._on_outlet)
 
         self._batches: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()  # that have been marked
-        if request.in_workers:
-            loaders.watch(context, self._fill_in_worker)
+        if request.elsewhere:
+            elsewhere.watch(context, self._fill_elsewhere)
 
     def around_call(self, call: Call, proceed: Proceed) -> Any:
         self._taken_in_gap = 0
@@ -126,6 +128,10 @@ class FillObserver(Observer[FillFreshMemory]):
         elif call.name in outlets.SCALAR_OPERATORS:
             self._report_taken(Outlet.SCALAR, [torch.tensor(result, device="cpu")])
         return result
+
+    def view_made(self, call: Call, result: Any) -> None:
+        if self.request.elsewhere and call.name == operator_schemas.FROM_DATA:
+            self._mark(result, ELSEWHERE)
 
     def pointer_taken(self, tensor: Tensor) -> Tensor:
         if self._origin_of(tensor) and not gpu.capturing():
@@ -178,9 +184,11 @@ class FillObserver(Observer[FillFreshMemory]):
             poison.fill(tensor, self._filling(origin), first_byte)
             self._mark(tensor, origin if self._poisons(origin) else None)
 
-    def _fill_in_worker(self, tensor: Tensor, origin: Origin) -> None:
-        if is_plain(tensor) and poison.can_fill(tensor):
-            poison.fill(tensor, self._filling(origin), first_byte=0)
+    def _fill_elsewhere(self, allocated: Any, origin: Origin) -> None:
+        if isinstance(allocated, numpy.ndarray):
+            poison.fill_array(allocated, self._filling(origin))
+        elif is_plain(allocated) and poison.can_fill(allocated):
+            poison.fill(allocated, self._filling(origin), first_byte=0)
 
     def _mark(self, result: Any, origin: Origin | None) -> None:
         if origin:
@@ -188,10 +196,10 @@ class FillObserver(Observer[FillFreshMemory]):
 
     def _origin_of(self, tensor: Tensor) -> Origin | None:
         storage = tensor.untyped_storage()
-        is_batch = self.request.in_workers and tensor.is_cpu and tensor.is_shared()
+        is_batch = self.request.elsewhere and tensor.is_cpu and tensor.is_shared()
         if is_batch and storage not in self._batches:
             self._batches.add(storage)
-            self._origins[storage] = SOME_WORKER
+            self._origins[storage] = ELSEWHERE
         return self._origins.get(storage)
 
     def _find_poison(self, tensor: Tensor) -> Tensor | None:
@@ -255,6 +263,7 @@ class FillObserver(Observer[FillFreshMemory]):
         elif exported := [tensor for tensor in marked if self._find_poison(tensor) is not None]:
             self._inspect(exported[0], Use.EXPORTED, outlets.as_call(outlet, exported[0]))
             self._taken_in_gap += 1
+            self.context.emit(Exported((self.context.call_id, self._taken_in_gap)))
             return
         self._report_taken(outlet, tensors)
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -42,6 +43,7 @@ _OVERWRITE = _aten(
 _WRITE_PART = _aten(
     "index_copy_ index_fill_ masked_fill_ masked_scatter_ index_put_ _index_put_impl_ put_ scatter_"
 )
+_REDUCE_INTO = _aten("scatter_reduce_ index_reduce_")
 _COPY = _aten("_to_copy clone _pin_memory copy_")
 _JOIN = _aten("cat stack")
 # These read only the elements of their first argument that the others pick.
@@ -89,6 +91,7 @@ def inputs(call: Call) -> list[Tensor]:
         return []
     accumulates = "reduce" in call.kwargs or any(value is True for value in call.args[3:4])
     writes_part = call.name in _WRITE_PART and not accumulates
+    writes_part |= call.name in _REDUCE_INTO and call.kwargs.get("include_self") is False
     is_ignored = not call.is_third_party and call.kwargs.get("beta") == 0  # as by `baddbmm`
     skipped = 1 if call.name in _OVERWRITE or writes_part or is_ignored else 0
     outputs = () if call.is_third_party else _outputs(call.operator)
@@ -109,9 +112,19 @@ def can_fill(tensor: Tensor) -> bool:
 
 
 def fill(tensor: Tensor, filling: Filling, first_byte: int) -> None:
-    value = POISONS[tensor.dtype] if filling == Filling.POISON else int(filling == Filling.ONES)
     elements = storage_as(tensor.untyped_storage(), tensor.dtype)
-    elements[-(-first_byte // tensor.element_size()) :].fill_(value)
+    elements[-(-first_byte // tensor.element_size()) :].fill_(_value(tensor.dtype, filling))
+
+
+def fill_array(array: numpy.ndarray, filling: Filling) -> None:
+    """Without PyTorch, whose calls would count as the script's."""
+    dtype = getattr(torch, array.dtype.name, None)
+    if isinstance(dtype, torch.dtype) and dtype in POISONS and array.nbytes <= LARGEST_COPY:
+        array.fill(_value(dtype, filling))
+
+
+def _value(dtype: torch.dtype, filling: Filling) -> float:
+    return POISONS[dtype] if filling == Filling.POISON else int(filling == Filling.ONES)
 
 
 def poisoned(tensor: Tensor) -> Tensor:

@@ -224,7 +224,8 @@ print(torch.cuda.memory_allocated())
         env=simulated_gpu,
     )
     assert report.exit_code == 0 and {check.status for check in report.checks} == {"clear"}, report
-    assert "device.unwritten" in report.notes[0] and "Unseeded" not in str(report)
+    assert any("device.unwritten" in note for note in report.notes), report
+    assert "Unseeded" not in str(report)
 
 
 @pytest.mark.parametrize(("guard", "reason"), [("after", "SIGSEGV"), ("before", "")])

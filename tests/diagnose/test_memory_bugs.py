@@ -235,6 +235,11 @@ class TestFreed:
         report = report_on(STREAMS.format_map(WAITS | {missing: "pass"}), "freed")
         assert_names(report, "stream race", "`buffer`", f"This call {does} it")
 
+    def test_a_write_by_a_call_that_returns_nothing(self, report_on):
+        source = STREAMS.replace("buffer.fill_(step)", "torch._foreach_add_([buffer], 1)")
+        report = report_on(source.format_map(WAITS | {"after": "pass"}), "freed")
+        assert_names(report, "stream race", "`buffer`", "This call reads it")
+
     def test_streams_that_wait_need_no_trial(self, report_on):
         report = report_on(STREAMS.format_map(WAITS), "freed")
         assert (report.exit_code, len(report.runs)) == (0, 1)

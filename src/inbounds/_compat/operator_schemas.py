@@ -17,7 +17,7 @@ COLLECTIVE_NAMESPACES = (
 )
 # What `Tensor.to` comes down to. Under another name, a moved tensor counts as made by the move.
 TO_COPY = "aten::_to_copy"
-# What `torch.tensor` and `torch.from_numpy` pass their result through.
+# All that is seen of `torch.tensor` and `torch.from_numpy`. It passes for a view of its result.
 FROM_DATA = "aten::lift_fresh"
 # What `Tensor.item` comes down to, and the two calls of a gradient scaler.
 ITEM = "aten::_local_scalar_dense"

@@ -24,7 +24,7 @@ def take(tensor: Tensor) -> Picture | None:
         return None
     try:
         part = _thinned(alias(tensor)).cpu()
-        numbers = (part.abs() if part.is_complex() else part).to(torch.float64).numpy()
+        numbers = (part.abs() if part.is_complex() else part).to(torch.float64, copy=True).numpy()
     except (RuntimeError, TypeError):  # CUDA has faulted, or the dtype has no conversion
         return None
 

@@ -154,5 +154,6 @@ def _checksum(tensors: Sequence[Tensor]) -> int:
         spread = words[:: len(words) // WORDS_IN_ORDER + 1]
         if len(spread) < len(words):
             spread = torch.cat([spread, words.sum(0, keepdim=True, dtype=words.dtype)])
-        checksum = zlib.crc32(spread.cpu().numpy().tobytes(), checksum)
+        copy = spread.to("cpu", copy=True)  # a storage that NumPy has seen can no longer be resized
+        checksum = zlib.crc32(copy.numpy().tobytes(), checksum)
     return checksum

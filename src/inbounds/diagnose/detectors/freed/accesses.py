@@ -5,11 +5,8 @@ from typing import Any, NamedTuple
 from torch import Tensor, UntypedStorage
 
 from inbounds._base.strides import extent
-from inbounds.diagnose.probe import gpu
+from inbounds.diagnose.probe import effects, gpu
 from inbounds.diagnose.probe.calls import Call, results_of
-
-# All that is seen of `torch.tensor(data, device="cuda")`. It passes for a view of its own result.
-FROM_HOST_DATA = "aten::lift_fresh"
 
 
 class Span(NamedTuple):
@@ -41,9 +38,11 @@ def of(call: Call, result: Any) -> list[Access]:
     if call.name.startswith(("aten::empty", "aten::new_empty", "aten::record_stream")):
         return []
     results = results_of(result)
-    returned = {id(tensor) for _, tensor in results}
+    written = {id(tensor) for _, tensor in results}
+    if not call.is_third_party:  # an optimizer's `_foreach_add_` returns nothing
+        written.update(map(id, effects.changed(call)))
     arguments = call.tensors() if call.uses_values else []
     given = {id(tensor) for _, tensor in arguments}
-    found = [Access(role, tensor, id(tensor) in returned) for role, tensor in arguments]
+    found = [Access(role, tensor, id(tensor) in written) for role, tensor in arguments]
     found += [Access(role, tensor, True) for role, tensor in results if id(tensor) not in given]
     return [access for access in found if gpu.holds(access.tensor) and access.tensor.numel()]

@@ -167,7 +167,7 @@ class GraphReplay(_CaptureObserver[OverwriteFreed]):
 
 def _outgrows(tensor: Tensor, shape: Sequence[int]) -> bool:
     needed = (tensor.storage_offset() + math.prod(shape)) * tensor.element_size()
-    return is_plain(tensor) and needed > tensor.untyped_storage().nbytes()
+    return is_plain(tensor) and bool(needed > tensor.untyped_storage().nbytes())
 
 
 def _experiment(replay: Call, capture: _Capture, storage: UntypedStorage) -> GraphTried:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import UntypedStorage
 
+from inbounds._compat import operator_schemas
 from inbounds.diagnose.detectors.freed import accesses
 from inbounds.diagnose.detectors.freed.accesses import Access, Span
 from inbounds.diagnose.detectors.freed.messages import (
@@ -66,7 +67,7 @@ class DelayObserver(Observer[HoldUpStreams]):
         return result
 
     def view_made(self, call: Call, result: Any) -> None:
-        if self._held and call.name == accesses.FROM_HOST_DATA and not gpu.capturing():
+        if self._held and call.name == operator_schemas.FROM_DATA and not gpu.capturing():
             self._look_for_overtaking(accesses.of(call, result))
 
     def _hold(self, suspect: Unordered, touched: list[Access]) -> _Held:

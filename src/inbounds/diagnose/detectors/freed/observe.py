@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, UntypedStorage
 
+from inbounds._compat import operator_schemas
 from inbounds.diagnose.detectors.freed import accesses, waits
 from inbounds.diagnose.detectors.freed.accesses import Access, Span
 from inbounds.diagnose.detectors.freed.messages import Hazard, Unordered, WatchStreams
@@ -80,7 +81,7 @@ class StreamObserver(Observer[WatchStreams]):
         return result
 
     def view_made(self, call: Call, result: Any) -> None:
-        if call.name == accesses.FROM_HOST_DATA:
+        if call.name == operator_schemas.FROM_DATA:
             self._see(call, result, time.monotonic())
 
     def _see(self, call: Call, result: Any, started: float) -> None:
@@ -99,7 +100,7 @@ class StreamObserver(Observer[WatchStreams]):
 
     def _follow(self, call: Call, result: Any, stream: Stream, started: float) -> None:
         place = places.here()
-        is_upload = call.name == accesses.FROM_HOST_DATA
+        is_upload = call.name == operator_schemas.FROM_DATA
         given = set() if is_upload else {tensor.untyped_storage() for _, tensor in call.tensors()}
         for tensor in filter(gpu.holds, tensors_in(result)):
             if (storage := tensor.untyped_storage()) not in given:

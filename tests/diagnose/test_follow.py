@@ -48,18 +48,18 @@ def test_a_late_nan_that_crashes_nothing_is_traced_to_its_call(late):
     assert finding and (finding.call.name, finding.step) == ("aten::log", 80) and finding.sure
 
 
-def test_a_late_nan_is_noticed_in_the_loss_where_no_optimizer_steps(diagnosis):
+def test_a_late_infinity_is_noticed_in_the_loss_where_no_optimizer_steps(diagnosis):
     source = """
 import itertools, time, torch
 weight = torch.ones(2, requires_grad=True)
 for step in itertools.count():
     time.sleep(0.005)
-    (weight * (100 - step)).sqrt().sum().backward()
+    (weight * max(0, 100 - step)).log().sum().backward()
     weight.grad = None
 """
     report = diagnosis(source, seconds=0.1, skip=SLOW_DETECTORS)
-    assert report.finding and report.finding.call.name == "aten::sqrt", report
-    assert report.coverage.followed_until == "it went NaN"
+    assert report.finding and report.finding.call.name == "aten::log", report
+    assert report.coverage.followed_until == "it went NaN or infinite"
 
 
 def test_a_model_that_is_only_called_is_followed_too(diagnosis):
@@ -155,3 +155,19 @@ while True: torch.ones(200)[torch.tensor([generator.integers(201)])]
 """
     finding = diagnosis(source).finding
     assert finding and (finding.value, finding.sure) == ("200", True)
+
+
+def test_a_late_error_is_found_though_the_script_logs_it_and_exits_with_0(diagnosis):
+    source = """
+import logging, time, torch
+model = torch.nn.Embedding(100, 2)
+try:
+    for token in range(200):
+        time.sleep(0.005)
+        model(torch.tensor([token]))
+except Exception:
+    logging.exception("giving up")
+"""
+    report = diagnosis(source, seconds=0.1, skip=list(SKIPPABLE))
+    assert report.finding and report.finding.value == "100", report
+    assert report.coverage.followed_until == "it failed"

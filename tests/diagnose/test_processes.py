@@ -56,7 +56,7 @@ def test_endless_ranks_are_stopped_with_no_error(diagnosis):
     [
         ("rows[1] = 3", "BAD INDEX: `rows` on rank 1", "which is 3"),
         ("ctypes.string_at(8)", "CRASH on rank 1", "dies of SIGSEGV"),
-        ("os.kill(os.getpid(), 9)", "CRASH", "dies of SIGKILL"),
+        ("os.kill(os.getpid(), 9)", "CRASH on rank 1", "dies of SIGKILL"),
         ("{}['key']", "THE SCRIPT FAILED", "In rank 1: KeyError: 'key' at script.py:6"),
     ],
 )
@@ -141,3 +141,31 @@ for code in ("import absent", "import os; os.abort()"):
     subprocess.run([{sys.executable!r}, "-c", code])
 """
     assert diagnosis(source, skip=ALL).exit_code == 0
+
+
+CATCHING = """
+import logging, threading, traceback, torch
+def train(last):
+    for i in range(last + 1):
+        rows = torch.tensor([i])
+        torch.ones(8)[rows] if i else {{"rate": 1}}[KEY]
+KEY = "rate"
+{}
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "words"),
+    [
+        ("try: train(8)\nexcept Exception: logging.exception('')", 1, "BAD INDEX: `rows`"),
+        ("try: train(8)\nexcept Exception: kept = traceback.format_exc()", 1, "BAD INDEX: `rows`"),
+        ("KEY = 0; threading.Thread(target=train, args=(1,)).start()", 2, "KeyError: 0"),
+        ("try: train(8)\nexcept Exception: traceback.print_exc()\ntrain(7)", 0, "at script.py:5"),
+        ("try: train(8)\nexcept Exception as error: print(error)", 0, "caught an error"),
+    ],
+    ids=["logged", "logged to a file", "a thread's", "survived", "only printed"],
+)
+def test_an_error_that_is_caught_is_no_all_clear(diagnosis, ending, status, words):
+    report = diagnosis(CATCHING.format(ending), skip=ALL)
+    assert report.exit_code == status and words in " ".join(str(report).split()), report
+    assert ("an error that the script caught" in report.left_out) == (status == 0)

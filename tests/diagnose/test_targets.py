@@ -129,3 +129,11 @@ def test_the_magic_runs_the_earlier_cells_too_and_leaves_the_kernel_alone(projec
     assert "UsageError: `steps` is 0" in log and "begins with In[1], In[2]." in log, log
     assert "BAD INDEX: `rows`" in log and "at In[5]:4: torch.ones(size)[rows]" in log, log
     assert done.stdout.endswith("False\n")
+
+
+def test_an_error_that_a_magic_only_shows_ends_the_notebook(project):
+    Path("fails.py").write_text("{}['key']")
+    cells = ("%%capture kept\nprint(1)", "print(kept.stdout)", "%run fails.py", "print('more')")
+    save_notebook("x.ipynb", *cells)
+    done = subprocess.run(Target.script("x.ipynb").argv, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "1\n\n") and "KeyError: 'key'" in done.stderr

@@ -22,8 +22,10 @@ MAY_FAIL = "raises-exception"  # Jupyter's tag for a cell whose error does not e
 SKIPPED = "skip-execution"
 
 # These magics only run the cell's body. Without them the body keeps its name and its line numbers.
-_WRAPPING_MAGIC = re.compile(r"\A(\s*)(%%(?:time|capture|prun|diagnose)\b)")
+_WRAPPING_MAGIC = re.compile(r"\A(\s*)(%%(?:time|prun|diagnose|capture(?! +\w))\b)")
 _SHELL_NAMES = re.compile(r"\b(?:get_ipython|display)\(")
+
+_caught_by_magics: list[BaseException] = []
 
 
 class Cell(NamedTuple):
@@ -88,10 +90,10 @@ def main(file: str, *args: str) -> None:
     for cell in cells:
         try:
             _run(cell, module)
-        except Exception:
+        except Exception as error:
             if not cell.may_fail:
                 raise
-            traceback.print_exc()
+            print(f"{cell.name} raised {type(error).__name__}, as it may.", file=sys.stderr)
 
 
 def _run(cell: Cell, module: types.ModuleType) -> None:
@@ -110,6 +112,14 @@ def _run(cell: Cell, module: types.ModuleType) -> None:
         import asyncio  # which takes longer than all the rest
 
         asyncio.run(result)
+    if _caught_by_magics:
+        raise _caught_by_magics.pop()
+
+
+def _keep_error(*_: object, **__: object) -> None:
+    """Some magics, such as `%run`, only show an error. It is to end the run all the same."""
+    if error := sys.exception():
+        _caught_by_magics[:] = [error]
 
 
 def _is_python(source: str) -> bool:
@@ -136,6 +146,7 @@ def _as_python(source: str, module: types.ModuleType) -> str:
         config = Config(HistoryManager={"enabled": False})
         shell = InteractiveShell.instance(user_module=module, config=config)
         shell.enable_matplotlib = lambda gui=None: (gui, "agg")  # there is nowhere to draw
+        shell.showtraceback = _keep_error
         for name in ("exit", "quit"):  # these lead to the shell, and so rename every variable
             vars(module).pop(name, None)
         vars(builtins).update(display=display, get_ipython=shell.get_ipython)

@@ -67,6 +67,7 @@ _SIGNAL_IN_WORKER = re.compile(
     r"(?:Signal \d+ \(|terminated with signal |died with <Signals\.)(?!SIGTERM)(SIG\w+)"
     r"|is killed by signal: (?!Terminated)([\w ]+)"
 )
+_ENDED_BY_LAUNCHER = re.compile(r"(?:Terminating|Sending) process (\d+) (?:via|closing) signal")
 
 
 def judge(ended: Exit, timeout: float | None) -> Outcome:
@@ -86,6 +87,11 @@ def is_unavailable(line: str) -> bool:
 def signal_in_worker(log: str) -> str | None:
     found = _SIGNAL_IN_WORKER.search(log)
     return (found[1] or found[2]) if found else None
+
+
+def ended_by_launcher(log: str) -> set[int]:
+    """The ids of the processes that were ended only because another had failed."""
+    return set(map(int, _ENDED_BY_LAUNCHER.findall(log)))
 
 
 def classify(returncode: int, log: str) -> tuple[Kind, str]:

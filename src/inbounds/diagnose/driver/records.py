@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from inbounds._base.frames import is_library
-from inbounds.diagnose.driver.outcome import Kind, Outcome, is_unavailable, signal_in_worker
+from inbounds.diagnose.driver import caught
+from inbounds.diagnose.driver.outcome import (
+    Kind,
+    Outcome,
+    ended_by_launcher,
+    is_unavailable,
+    signal_in_worker,
+)
 from inbounds.diagnose.model import journal
 from inbounds.diagnose.model.events import (
     Died,
@@ -16,6 +23,7 @@ from inbounds.diagnose.model.events import (
     Ended,
     Event,
     Failure,
+    Logged,
     Raised,
     Traceback,
 )
@@ -56,6 +64,8 @@ def read(folder: Path, outcome: Outcome, is_watched: bool) -> Record:
     entries = _without_noise(journal.read_events(folder), everyone, working)
 
     was_stopped = any(process.state == State.STOPPED for process in everyone)
+    if outcome.kind == Kind.CLEAN and not was_stopped:
+        entries += caught.last_words(entries, everyone, outcome.log)
     first_error = _first_error(entries, everyone, outcome)
     is_explained = was_stopped or (first_error and not _SECONDHAND.search(first_error.message))
     dead = None if is_explained and not _died_in_call(everyone) else _death(everyone, outcome)
@@ -76,8 +86,11 @@ def read(folder: Path, outcome: Outcome, is_watched: bool) -> Record:
         outcome = _with_error(outcome, first_error)
         entries += _error_that_was_printed(outcome, entries, working)
 
-    events = tuple(event for _, event in entries if not isinstance(event, Raised))
-    return Record(outcome, _position(entries, everyone), events, tuple(working))
+    events = [event for _, event in entries]
+    if outcome.kind in (Kind.CLEAN, Kind.TIMEOUT):
+        events += caught.survived(events, outcome.log)
+    told = tuple(event for event in events if not isinstance(event, Raised | Logged))
+    return Record(outcome, _position(entries, everyone), told, tuple(working))
 
 
 def _without_noise(
@@ -89,7 +102,7 @@ def _without_noise(
     has_stopped = False
     kept = []
     for pid, event in entries:
-        is_aftermath = has_stopped and isinstance(event, Failure | Traceback)
+        is_aftermath = has_stopped and isinstance(event, Failure | Traceback | Logged)
         is_idle = isinstance(event, Ended) and pid not in relevant
         if not (is_aftermath or is_idle):
             kept.append((pid, event))
@@ -114,7 +127,9 @@ def _death(everyone: Sequence[Process], outcome: Outcome) -> tuple[Process, Died
     signal = outcome.reason if outcome.kind == Kind.SIGNAL else signal_in_worker(outcome.log)
     if not (has_failed and signal and everyone):
         return None
-    silent = [each for each in everyone if each.state == State.RUNNING] or everyone
+    bystanders = ended_by_launcher(outcome.log)
+    running = [each for each in everyone if each.state == State.RUNNING]
+    silent = [each for each in running if each.pid not in bystanders] or everyone
     process = max(silent, key=lambda each: (each.position.inside_call, each.progress))
     rank = process.rank if sum(bool(each.progress) for each in silent) == 1 else None
     return process, Died(_SIGNALS.get(signal, signal), (), rank)
@@ -137,11 +152,15 @@ def _first_error(
     """A launcher's own error says only that a worker failed, and a helper's need not matter."""
     by_pid = {process.pid: process for process in everyone}
     errors = [(by_pid[pid], event) for pid, event in entries if isinstance(event, Traceback)]
-    telling = [error for each, error in errors if each.progress or each.rank is not None]
+    telling = [error for each, error in errors if _is_of_the_job(each)]
     if not telling and outcome.kind not in (Kind.CLEAN, Kind.TIMEOUT):
         telling = [error for each, error in errors if "process" in each.strand]
         telling = telling or [error for _, error in errors[-1:]]
     return min(telling, key=lambda error: bool(_SECONDHAND.search(error.message)), default=None)
+
+
+def _is_of_the_job(process: Process) -> bool:
+    return bool(process.progress or process.position.steps) or process.rank is not None
 
 
 def _with_error(outcome: Outcome, error: Traceback | None) -> Outcome:

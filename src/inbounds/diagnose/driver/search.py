@@ -9,7 +9,7 @@ from inbounds.diagnose.driver.outcome import Kind
 from inbounds.diagnose.driver.runs import Run, Runner
 from inbounds.diagnose.driver.turns import Examination, examine
 from inbounds.diagnose.model.circumstances import Coverage
-from inbounds.diagnose.model.events import BlindSpotEntered, Described, DiedAtExit, Limit
+from inbounds.diagnose.model.events import BlindSpotEntered, Described, DiedAtExit, Limit, Survived
 from inbounds.diagnose.model.findings import Finding
 from inbounds.diagnose.model.plan import Follow
 from inbounds.diagnose.report import Report
@@ -48,6 +48,10 @@ class _Search:
 
     def _died_at_exit(self) -> bool:
         return any(run.last(DiedAtExit) for run in self.runner.runs)
+
+    def _survived(self) -> Survived | None:
+        runs = filter(None, (self.beginning.first_run, self.followed))
+        return next((error for run in runs for error in run.all(Survived)), None)
 
     def _follow(self) -> None:
         purpose = "follow the script at full speed"
@@ -118,6 +122,8 @@ class _Search:
         runner, verdicts = self.runner, self.examination.verdicts
         notes = self.notes + wording.compilation(self.beginning.first_run, self.followed)
         notes += wording.stalled(self.followed) if self.followed else []
+        if error := self._survived():
+            notes.append(wording.survived(error))
         if self._died_at_exit() and not self.followed:
             notes.append(
                 "A run died of a signal as Python shut down. Leave `--follow` on to see why."
@@ -163,6 +169,7 @@ class _Search:
         parts = [wording.BLIND_SPOTS[event.spot][0] for event in first_run.all(BlindSpotEntered)]
         parts += ["compiled code"] * bool(compiled.regions(first_run))
         parts += ["a run that went another way"] * bool(self.runner.departures)
+        parts += ["an error that the script caught"] * bool(self._survived())
         parts += ["a signal at exit"] * (self._died_at_exit() and not self.followed)
         if not first_run.limit:
             for detector, verdict in self.beginning.verdicts.items():

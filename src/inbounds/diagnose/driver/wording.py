@@ -23,6 +23,7 @@ from inbounds.diagnose.model.events import (
     Hook,
     Limit,
     RegionMet,
+    Survived,
     Traceback,
     WeightsSpoiled,
 )
@@ -35,6 +36,8 @@ LOG_LINES = 10
 LONG_SILENCE = 30.0  # seconds
 CRASH = "crash"
 _WATCHING_LIMITS = (Limit.SECONDS, Limit.STEPS, Limit.TIMEOUT)
+_FRAMES = re.compile(r"Traceback \(most recent call last\):\n(?: .*\n)*")
+_COLOURS = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 
 # A few words for the first line, and a note.
 BLIND_SPOTS = {
@@ -77,7 +80,17 @@ def blind_spots(run: Run) -> list[str]:
         notes.append("A loader's workers are not watched. Set `num_workers=0`, and ask again.")
     if "No space left" in run.outcome.log and run.error:
         notes.append("The script's writes go to a temporary folder. Set TMPDIR to a larger disk.")
+    if "EOFError: EOF when reading" in (run.error or ""):
+        notes.append("The script gets no standard input. Pipe it in: `-- sh -c 'yes | ...'`.")
     return notes
+
+
+def survived(error: Survived) -> str:
+    where = f" at {place(error.stack[0])}" if error.stack else ""
+    return (
+        f'The script caught an error{where} ("{clipped(error.message, 200)}"), and went on. To '
+        "have that examined, let it end the script."
+    )
 
 
 def listed(words: Sequence[str]) -> str:
@@ -116,7 +129,7 @@ def trouble(run: Run) -> str:
 
 def end_of_following(run: Run, limits: Limits) -> str | None:
     if run.last(WeightsSpoiled):
-        return "it went NaN"
+        return "it went NaN or infinite"
     if run.limit:
         return limit(run.limit, limits)
     return "it failed" if run.error else None
@@ -166,9 +179,9 @@ def ending(run: Run) -> str:
         whose = "one process" if traceback.rank is None else f"rank {traceback.rank}"
         log = f"In {whose}:"  # a launcher's summary ends the log, and says less
     if stack:  # the user's lines say more than the last frames, which are a library's or our own
-        log = re.sub(r"^Traceback .*\n(?: .*\n)*", "", log, flags=re.MULTILINE)
+        log = _FRAMES.sub("\n", log)
 
-    lines = log.splitlines()[-LOG_LINES:]
+    lines = list(filter(None, _COLOURS.sub("", log).splitlines()))[-LOG_LINES:]
     if not any(f"{run.error}" in line for line in lines):
         lines.append(f"{run.error}")
     return "\n".join([*map(clipped, lines), *stack_lines(stack)])
@@ -231,6 +244,8 @@ def _crash_remedy(run: Run) -> str:
         return (
             "The kernel sends that when memory runs out: see `dmesg`, and the job's memory limit."
         )
+    if run.outcome.reason in ("SIGTERM", "SIGINT", "SIGHUP", "SIGALRM"):
+        return "That asks a process to end. Look for a watchdog, a scheduler or a time limit."
     return "This is on the host. Run it under `gdb --args python ...` for the native stack."
 
 

@@ -126,6 +126,25 @@ class Traceback(Event):
 
 
 @dataclass(frozen=True)
+class Logged(Event):
+    """An exception was caught and formatted. The process may go on, or give up and exit with 0."""
+
+    traceback: Traceback
+    failure: Failure | None  # the call that raised it
+    by_user: bool  # whether the user's own code caught it, and not a library
+    progress: int  # as in `Process`, at that time
+    steps: int
+
+
+@dataclass(frozen=True)
+class Survived(Event):
+    """The script showed this error, and went on. The parent adds this."""
+
+    message: str
+    stack: tuple[Site, ...]
+
+
+@dataclass(frozen=True)
 class Died(Event):
     """A signal has ended a process. The parent adds this, from what the process left."""
 

@@ -13,6 +13,7 @@ from inbounds._compat import backward_graph
 from inbounds.diagnose.model.events import BlindSpot, Described, Limit
 from inbounds.diagnose.model.plan import Follow, Plan, Window
 from inbounds.diagnose.probe import (
+    caught,
     compilation,
     environment,
     hooks,
@@ -36,6 +37,7 @@ def start(plan: Plan, lifetime: Lifetime, seeds: Seeds) -> None:
     ]
     monitor = Monitor(context, observers)
     lifetime.on_end = monitor.on_end
+    caught.watch(monitor.on_logged)
     register_optimizer_step_post_hook(monitor.on_step)
     places.own_folders.extend([*plan.own_code, *_main_package()])
 

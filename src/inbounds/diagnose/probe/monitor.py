@@ -21,6 +21,7 @@ from inbounds.diagnose.model.events import (
     Hook,
     HookMissing,
     Limit,
+    Logged,
     NewCall,
     OnCourse,
     Raised,
@@ -69,6 +70,7 @@ class Monitor:
         self._setup_seconds = SETUP_SECONDS
         self._has_collectives = False
         self._exceptions: dict[str, Failure] = {}  # by message. The script may yet catch them
+        self._logged: set[tuple[type, places.Line]] = set()
 
     def on_call(self, call: Call) -> Any:
         if not self._is_watching():
@@ -138,6 +140,23 @@ class Monitor:
         if failure := self._failure_behind(error):
             self._report(error, failure)
             self._context.journal.counters[journal.STATE] = journal.State.FAILED
+
+    def on_logged(self, error: BaseException) -> None:
+        """Only the first from each line counts: a script that meets it twice has gone on."""
+        lines, counters = _traceback_lines(error), self._context.journal.counters
+        users_lines = [line for line in lines if places.is_users(line[0])]
+        if not users_lines or (key := (type(error), users_lines[0])) in self._logged:
+            return
+
+        self._logged.add(key)
+        logged = Logged(
+            _described(error),
+            self._failure_behind(error),
+            by_user=lines[-1] == users_lines[-1],
+            progress=counters[journal.CALLS] + counters[journal.TICKS],
+            steps=self._context.steps,
+        )
+        self._context.emit(logged)
 
     def on_end(self, error: BaseException | None) -> None:
         """The script has returned, or raised this."""
@@ -251,9 +270,7 @@ class Monitor:
         return next(filter(None, failures), None)
 
     def _report(self, error: BaseException, failure: Failure | None) -> None:
-        lines = [line for line in _traceback_lines(error) if places.is_users(line[0])]
-        stack = tuple(map(places.site_of, lines))
-        self._context.emit(Traceback(stack, first_line(error), places.rank()))
+        self._context.emit(_described(error))
         if failure:
             self._context.emit(failure)
 
@@ -326,6 +343,11 @@ def _is_saving() -> bool:
     """Stopping here would leave half a checkpoint, where the user has allowed writes."""
     modules = (frame.f_globals.get("__name__", "") for frame in places.frames(sys._getframe()))
     return any(module.startswith(_SAVERS) for module in modules)
+
+
+def _described(error: BaseException) -> Traceback:
+    lines = [line for line in _traceback_lines(error) if places.is_users(line[0])]
+    return Traceback(tuple(map(places.site_of, lines)), first_line(error), places.rank())
 
 
 def _traceback_lines(error: BaseException | None) -> places.Stack:

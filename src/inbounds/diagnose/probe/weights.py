@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -22,7 +22,8 @@ LOSSES_IN_A_ROW = 50  # a gradient scaler may skip a few steps, and leaves the w
 
 def watch(context: Context) -> None:
     """Stop the run once either has gone NaN."""
-    weights, losses = _Look(context, "the weights hold a NaN"), _Look(context, "every loss is NaN")
+    weights = _Look(context, "the weights hold a NaN", torch.isnan)  # a mask of -inf may be one
+    losses = _Look(context, "every loss is NaN or infinite", lambda loss: ~loss.isfinite())
     trained: list[Tensor] = []
     backward = torch.autograd.backward
 
@@ -56,8 +57,8 @@ def watch(context: Context) -> None:
 class _Look:
     """It is due again at once after a NaN, and otherwise after a pause."""
 
-    def __init__(self, context: Context, symptom: str) -> None:
-        self._context, self._symptom = context, symptom
+    def __init__(self, context: Context, symptom: str, is_bad: Callable[[Tensor], Tensor]) -> None:
+        self._context, self._symptom, self._is_bad = context, symptom, is_bad
         self._sound_at = 0
         self._due = 0.0
         self.in_a_row = 0
@@ -73,7 +74,7 @@ class _Look:
 
         started = time.monotonic()
         readable = [tensor.detach() for tensor in tensors if tensor.untyped_storage().nbytes()]
-        if any([tensor.isnan().any() for tensor in readable]):
+        if any([self._is_bad(tensor).any() for tensor in readable]):
             self.in_a_row += 1
             return True
 

@@ -19,6 +19,7 @@ parts:
       - file: chapters/04_grid_sample
         title: grid_sample
       - file: chapters/05_your_own_bug
+      - file: chapters/06_two_seeded_runs
   - caption: The inbounds package
     chapters:
       - file: book/use

@@ -17,6 +17,8 @@ import triton
 import inbounds
 from inbounds.runtime.plans.cache import PlanCache
 from inbounds.runtime.plans.plan import Plan
+from tests.aten.calls import CALLS, input_for
+from tests.aten.switch import switched_on
 from tests.contract.problems import BY_NAME, OPERATORS, PROBLEMS
 from tests.runtime.stub_gpu import StubGPU
 from tests.runtime.test_plan_cache import square
@@ -137,6 +139,14 @@ def cases(is_brief):
                 yield problem, "rounds"
 
 
+def call_pytorchs_operators(dtype):
+    """One call for each of their kernels. The others differ only in their constants."""
+    names = ("smooth bicubic", "cross-entropy", "ctc", "roi_align, adaptive")
+    with switched_on("cpu", set()):
+        for name in (*names, "gather, short lines", "gather, rows", "gather, any index"):
+            evaluate(CALLS[name].function, [input_for(CALLS[name], "cpu", dtype)])
+
+
 def main(capability, dtype, is_brief):
     gpu = StubGPU(capability)
     # As tracing tools do. Triton then writes each kernel's constants as JSON.
@@ -144,6 +154,8 @@ def main(capability, dtype, is_brief):
     for problem, method in cases(is_brief):
         with scatter_method(method):
             check_replay(gpu, problem.on(INTERPRETER), problem.inputs(dtype=dtype))
+    if not is_brief:
+        call_pytorchs_operators(dtype)
     assert all(kernel.asm["cubin"] for kernel in gpu.kernels.values())
     print("compiled:", *sorted({kernel.name for kernel in gpu.kernels.values()}))
     check_that_a_script_zeroes_and_reports_errors()

@@ -21,11 +21,14 @@ LONG_MS, TARGET_IF_LONG, TARGET_IF_SHORT = 1.0, 1.0, 0.7
 Row = dict[str, Any]
 
 
-def step_of(case: Case) -> measure.Step:
+def step_of(case: Case, exact: bool = False) -> measure.Step:
     torch.manual_seed(0)
     function, x = case.make(), torch.randn(case.shape, device="cuda", dtype=case.dtype)
     x = x.contiguous(memory_format=torch.channels_last) if case.channels_last else x
-    return measure.training_step(function, [x], torch.randn_like(function(x)))
+    grad = torch.randn_like(function(x))
+    if exact:
+        x, grad = x.double(), grad.double()
+    return measure.training_step(function, [x], grad)
 
 
 def check(number: int) -> Row:
@@ -35,7 +38,7 @@ def check(number: int) -> Row:
     for mode, enter in MODES.items():
         with enter():
             found[mode] = behaviour(step) if mode != "flag" or case.times_the_flag else "not run"
-    expected = step()
+    expected = step_of(case, exact=case.needs_float64)()
     with MODES["ours"]():
         for got, want in zip(step(), expected, strict=True):
             error = (got - want).double().norm() / want.double().norm()

@@ -21,6 +21,7 @@ class Case(NamedTuple):
     dtype: torch.dtype = torch.float32
     channels_last: bool = False
     times_the_flag: bool = True  # torchvision's deterministic roi_align compiles for a minute
+    needs_float64: bool = False  # the original is too rough in float32 to check ours by
 
     def __str__(self) -> str:
         return f"{self.name}, {self.shape}"
@@ -175,7 +176,9 @@ CASES = [
         with_index(100, LONG, lambda index, x: x[:100] * index.bincount(x.detach())),
     ),
     rare("statistics", "`median`", (4096, 1024), lambda: lambda x: x.median(1).values),
-    rare("scan", "`cumprod`", LONG, lambda: lambda x: (1 + x / 4096).cumprod(0)),
+    rare("scan", "`cumprod`", LONG, lambda: lambda x: (1 + x / 4096).cumprod(0))._replace(
+        needs_float64=True
+    ),
     rare("scan", "`logcumsumexp`", LONG, plain(torch.logcumsumexp, 0)),
     rare("scan", "compiled `cumsum`", LONG, compiled_cumsum),
     rare(

@@ -148,6 +148,9 @@ CALLS = {
         "_adaptive_avg_pool3d_backward", (2, 2, 5, 4, 3), lambda x: F.adaptive_avg_pool3d(x, 3)
     ),
     "adaptive max 2d": Call(
+        "adaptive_max_pool2d_backward", (2, 3, 7, 5), lambda x: F.adaptive_max_pool2d(x, (3, 2))
+    ),
+    "adaptive max, few outputs": Call(
         "adaptive_max_pool2d_backward", (2, 3, 7, 5), lambda x: F.adaptive_max_pool2d(x, (3, 1))
     ),
     "adaptive max 3d": Call(

@@ -14,7 +14,7 @@ from inbounds.diagnose import isolate
 from inbounds.frontends.cli import main
 from inbounds.runtime import empty_kernel, triton_health
 from tests.contract.problems import OPERATORS
-from tests.support import Target, assert_close, assert_same_bits, evaluate, seeded
+from tests.support import Target, assert_close, assert_same_bits, evaluate, forget_plans, seeded
 
 HERE = Path(__file__).parent
 
@@ -46,6 +46,7 @@ def test_each_need_of_tritons_is_named_when_it_is_missing(tmp_path):
 def test_a_gpu_passes_during_capture_and_under_the_compiler_and_for_the_doctor(capsys):
     x, grid = (torch.rand(1, 2, 2, 2, device="cuda") for _ in range(2))
     expected = inbounds.grid_sample(x, grid, align_corners=True, backend="triton")
+    forget_plans()  # a plan that is replayed has no need to ask whether Triton works
 
     importlib.reload(empty_kernel)  # so that it is loaded during the capture
     graph = torch.cuda.CUDAGraph()

@@ -1,6 +1,8 @@
 """Checks in front of operators whose own kernels would read wherever an index points."""
 
-from collections.abc import Sequence
+import functools
+import pkgutil
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -8,6 +10,7 @@ from torch import Tensor
 
 from inbounds._base.errors import ArgumentError
 from inbounds._compat.operators import assert_on_device, operator_named
+from inbounds.runtime.backends import has_kernels
 
 
 def checked_ctc_loss(
@@ -38,14 +41,26 @@ def _labels_in_use(targets: Tensor, lengths: Sequence[int]) -> Tensor:
     return targets.flatten()[: sum(lengths)]
 
 
+def _check_boxes_without_triton(rois: Tensor, input: Tensor) -> None:
+    image = rois.select(1, 0)
+    assert_on_device(
+        ((image > -1) & (image < len(input))).all(),
+        "a box's first column is out of bounds: it must be an image of the batch",
+    )
+
+
+@functools.cache
+def _boxes_check(with_triton: bool) -> Callable[[Tensor, Tensor], None]:
+    if with_triton:
+        return pkgutil.resolve_name("inbounds.aten.boxes:check_boxes")
+    return _check_boxes_without_triton
+
+
 def _with_checked_boxes(name: str) -> Any:
     def checked(input: Tensor, rois: Tensor, *options: Any) -> Any:
-        if input.dim() == 4 and rois.dim() == 2 and rois.numel() and rois.device == input.device:
-            image = rois.select(1, 0)
-            assert_on_device(
-                ((image > -1) & (image < len(input))).all(),
-                f"{name}: a box's first column is out of bounds: it must be an image of the batch",
-            )
+        are_boxes = rois.dim() == 2 and rois.shape[1] == 5 and rois.numel()
+        if are_boxes and input.dim() == 4 and rois.device == input.device:
+            _boxes_check(has_kernels(input))(rois, input)
         return operator_named(f"torchvision::{name}")(input, rois, *options)
 
     return checked

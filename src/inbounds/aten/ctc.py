@@ -9,6 +9,7 @@ shares of its states. PyTorch adds those with atomics, and here they are added i
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import triton
@@ -69,7 +70,7 @@ def _gradient(
 
     shares, out = log_alpha.new_empty(log_alpha.shape), log_probs.new_empty(log_probs.shape)
     slots = next_power_of_2(max(states // 2 + 1, 32))
-    shared = {
+    shared: dict[str, Any] = {
         "log_probs_ptr": log_probs.contiguous(),
         "lengths_ptr": lengths,
         "loss_ptr": loss.contiguous(),
@@ -77,7 +78,7 @@ def _gradient(
         "batch": batch,
         "classes": classes,
     }
-    of_targets = {
+    of_targets: dict[str, Any] = {
         "shares_ptr": shares,
         "labels_ptr": labels.contiguous(),
         "all_labels": labels.shape[0],
@@ -85,7 +86,11 @@ def _gradient(
         "blank": blank,
         "SLOTS": slots,
     }
-    of_output = {"out_ptr": out, "grad_ptr": grad.contiguous(), "ZERO_INFINITY": zero_infinity}
+    of_output: dict[str, Any] = {
+        "out_ptr": out,
+        "grad_ptr": grad.contiguous(),
+        "ZERO_INFINITY": zero_infinity,
+    }
     launch(
         state_shares_kernel,
         batch,

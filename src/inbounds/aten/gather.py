@@ -47,14 +47,14 @@ def gather_gradient(
         indices: for max pooling, the flat position of the input that each output took.
         divisor: if given, each weight is one over this.
     """
-    if not has_work(grad, input, len(mappings)):
+    if not _has_work(grad, input, len(mappings)):
         return grad.new_zeros(input.shape)
     channels_last = grad.dim() == len(mappings) + 2 and is_channels_last(grad)
     (result,) = _ALL_AXES((grad, input, indices), (tuple(mappings), divisor, channels_last))
     return result.movedim(-1, 1) if channels_last else result
 
 
-def has_work(grad: Tensor, input: Tensor, axes: int) -> bool:
+def _has_work(grad: Tensor, input: Tensor, axes: int) -> bool:
     """Whether either has any elements. Raises if they do not belong together."""
     if grad.shape[:-axes] != input.shape[:-axes] or grad.dim() <= axes:
         raise checks.ArgumentError(

@@ -8,6 +8,8 @@ Where the peak is an infinity or a NaN, the sum counts those instead: positive o
 and negative ones in its high half. A NaN counts as both.
 """
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -27,7 +29,7 @@ def add(out: Tensor, lines: Lines) -> None:
     """`out` is contiguous, and at most float32."""
     places, values = out.numel(), lines.values.numel()
     copies = min(max(SPREAD_OVER // places, 1), MOST_COPIES)
-    shared = {
+    shared: dict[str, Any] = {
         "peaks_ptr": out.new_empty(places, dtype=torch.int32).zero_(),
         "sums_ptr": out.new_empty((copies, places), dtype=torch.int64).zero_(),
         "copies": copies,

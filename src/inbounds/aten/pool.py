@@ -8,6 +8,8 @@ from inbounds.aten.axes import Rule
 from inbounds.aten.formats import in_format_of
 from inbounds.aten.gather import Mapping, gather_gradient
 
+FEW_OUTPUTS = 4  # in a plane. So few are quicker to scatter than to look for
+
 _ADAPTIVE = Mapping(Rule("adaptive"))
 
 
@@ -20,6 +22,9 @@ def adaptive_avg_pool3d_backward(grad: Tensor, input: Tensor) -> Tensor:
 
 
 def adaptive_max_pool2d_backward(grad: Tensor, input: Tensor, indices: Tensor) -> Tensor:
+    if grad.shape[-2] * grad.shape[-1] <= FEW_OUTPUTS and input.is_contiguous():
+        planes = grad.new_zeros(input.shape).flatten(-2)
+        return planes.scatter_add_(-1, indices.flatten(-2), grad.flatten(-2)).view(input.shape)
     result = gather_gradient(grad, input, [_ADAPTIVE] * 2, indices=indices, divisor=1)
     return in_format_of(input, result, axes=2)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from inbounds.aten.axes import Rule, make_axis, position_of, reach_of, smooth_weight
 from inbounds.aten.formats import is_channels_last
-from inbounds.aten.gather import Mapping, gather_along, has_work
+from inbounds.aten.gather import Mapping, gather_along
 from inbounds.kernels.floats import accumulator
 from inbounds.kernels.indexing import cdiv
 from inbounds.runtime import checks
@@ -31,19 +31,16 @@ def _backward(
     align_corners: bool,
     *scales: float | None,
 ) -> Tensor:
-    axes = len(output_size)
     checks.shape("grad_output", grad, (*input_size[:2], *output_size), "that is the output's shape")
-    if grad.numel() == 0:
+    if grad.numel() == 0 or 0 in input_size:
         return grad.new_zeros(input_size)
     input = grad.as_strided(input_size, (0,) * len(input_size))  # only for its shape
-    if not has_work(grad, input, axes):
-        return grad.new_zeros(input_size)
 
     channels_last = is_channels_last(grad)
     (result,) = _AXIS_BY_AXIS((grad, input), (kind, align_corners, scales, channels_last))
     if not channels_last:
         return result
-    keeps_format = kind == "linear" and axes == 2  # as in PyTorch
+    keeps_format = kind == "linear" and len(output_size) == 2  # as in PyTorch
     return result.movedim(-1, 1) if keeps_format else result.movedim(-1, 1).contiguous()
 
 

@@ -3,10 +3,13 @@
 A program owns a small *tile* of one image's gradient. A table of bits says which boxes reach each
 row of tiles, and which reach each column. The program goes through the boxes that reach both, in
 order, and each of its pixels gathers from the few *bins* of the box that lie near it.
+
+In a position-sensitive operator a channel belongs to one bin. The table then has a *part* for each
+row of bins and for each column, so that a program meets only the boxes whose bin reaches it.
 """
 
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -22,6 +25,7 @@ from inbounds.runtime.plans.cache import PlanCache
 TILE_HEIGHT, TILE_WIDTH = tl.constexpr(4), tl.constexpr(8)  # one warp
 WORD = tl.constexpr(32)  # boxes in an entry of the table
 NO_BOX = tl.constexpr(32 * 32)
+REACH = tl.constexpr(1.001)  # pixels from a bin, with room for rounding
 BLOCK_CHANNELS = 16
 
 
@@ -93,8 +97,10 @@ def _gradient(
 
     rows, columns = cdiv(height, TILE_HEIGHT.value), cdiv(width, TILE_WIDTH.value)
     words = cdiv(boxes, WORD.value)
-    table = grad.new_empty((batch * rows + columns, words), dtype=torch.int32)
-    shared = {
+    row_parts, column_parts = bins if options.position_sensitive else (1, 1)
+    lines = row_parts * batch * rows + column_parts * columns
+    table = grad.new_empty((lines, words), dtype=torch.int32)
+    shared: dict[str, Any] = {
         "any_alignment": ("rois_ptr",),
         "table_ptr": table,
         "rois_ptr": rois.contiguous(),
@@ -104,9 +110,11 @@ def _gradient(
         "width": width,
         "scale_bits": struct.unpack("q", struct.pack("d", scale))[0],  # a launch takes no floats
         "OPTIONS": options,
+        "ROW_PARTS": row_parts,
+        "COLUMN_PARTS": column_parts,
         "FLOAT": accumulator(grad.dtype),
     }
-    launch(boxes_by_tile_kernel, cdiv(table.shape[0], 32) * words, **shared)
+    launch(boxes_by_tile_kernel, cdiv(lines, 32) * words, **shared)
 
     out = grad.new_empty(input.shape)
     launch(
@@ -118,7 +126,6 @@ def _gradient(
         grad_ptr=grad.contiguous(),
         argmax_ptr=None if argmax is None else argmax.contiguous(),
         CHANNELS=channels // groups,
-        GROUPS=groups,
         BLOCK_CHANNELS=BLOCK_CHANNELS,
     )
     return (out,)
@@ -159,25 +166,35 @@ def boxes_by_tile_kernel(
     width: tl.int64,
     scale_bits: tl.int64,
     OPTIONS: tl.constexpr,
+    ROW_PARTS: tl.constexpr,
+    COLUMN_PARTS: tl.constexpr,
     FLOAT: tl.constexpr,
 ) -> None:
-    """The table has a line for each row of tiles of each image, and then one for each column."""
+    """The table's lines are (image, row of tiles, part), and then (column of tiles, part)."""
     rows, words = tl.cdiv(height, TILE_HEIGHT), tl.cdiv(boxes, WORD)
+    row_lines = batch * rows * ROW_PARTS
     block, word = divmod32(tl.program_id(0), words)
     line, bit = block * 32 + tl.arange(0, 32)[:, None], tl.arange(0, WORD)[None, :]
     box = word * WORD + bit
     box_ptr = rois_ptr + tl.minimum(box, boxes - 1) * 5
-    is_row = line < batch * rows
+    is_row = line < row_lines
+    rest, parts = (
+        tl.where(is_row, line, line - row_lines),
+        tl.where(is_row, ROW_PARTS, COLUMN_PARTS),
+    )
+    tile, part = rest // parts, rest % parts
 
     start, extent = _side(box_ptr + tl.where(is_row, 2, 1), scale_bits, OPTIONS, FLOAT)
-    first = tl.where(is_row, line % rows * TILE_HEIGHT, (line - batch * rows) * TILE_WIDTH)
+    extent /= parts.to(FLOAT)
+    start += part.to(FLOAT) * extent
+    first = tl.where(is_row, tile % rows * TILE_HEIGHT, tile * TILE_WIDTH)
     last = first + tl.where(is_row, TILE_HEIGHT, TILE_WIDTH) - 1
-    reaches = tl.minimum(start, start + extent) <= (last + 1).to(FLOAT)
-    reaches &= tl.maximum(start, start + extent) >= (first - 1).to(FLOAT)
-    reaches &= (box < boxes) & (~is_row | (tl.load(box_ptr).to(tl.int64) == line // rows))
+    reaches = tl.minimum(start, start + extent) <= last.to(FLOAT) + REACH
+    reaches &= tl.maximum(start, start + extent) >= first.to(FLOAT) - REACH
+    reaches &= (box < boxes) & (~is_row | (tl.load(box_ptr).to(tl.int64) == tile // rows))
 
     bits = tl.sum(reaches.to(tl.int32) << bit, 1, keep_dims=True)
-    lines = batch * rows + tl.cdiv(width, TILE_WIDTH)
+    lines = row_lines + tl.cdiv(width, TILE_WIDTH) * COLUMN_PARTS
     tl.store(table_ptr + line * words + word, bits, line < lines)
 
 
@@ -191,7 +208,7 @@ def _bin_size(extent: tl.tensor, BINS: tl.constexpr) -> tl.tensor:
 def _bins_near(pixel: tl.tensor, start: tl.tensor, size: tl.tensor, BINS: tl.constexpr) -> tl.tuple:
     """The first bin that comes within one pixel, and how many do. A box may be inside out."""
     per_pixel = 1 / tl.where(tl.abs(size) < 1e-20, 1e-20, size)
-    one, other = (pixel - start - 1.001) * per_pixel, (pixel - start + 1.001) * per_pixel
+    one, other = (pixel - start - REACH) * per_pixel, (pixel - start + REACH) * per_pixel
     first = tl.minimum(tl.maximum(tl.floor(tl.minimum(one, other)), 0.0), BINS)
     end = tl.minimum(tl.maximum(tl.floor(tl.maximum(one, other)) + 1, 0.0), BINS)
     return first.to(tl.int32), (end - first).to(tl.int32)
@@ -247,11 +264,13 @@ def roi_backward_kernel(
     width: tl.int64,
     scale_bits: tl.int64,
     OPTIONS: tl.constexpr,
+    ROW_PARTS: tl.constexpr,
+    COLUMN_PARTS: tl.constexpr,
     FLOAT: tl.constexpr,
     CHANNELS: tl.constexpr,  # of the output
-    GROUPS: tl.constexpr,  # input channels for each of those
     BLOCK_CHANNELS: tl.constexpr,
 ) -> None:
+    GROUPS: tl.constexpr = ROW_PARTS * COLUMN_PARTS  # input channels for each of the output's
     DOWN: tl.constexpr = OPTIONS.bins_down
     ACROSS: tl.constexpr = OPTIONS.bins_across
     rows, words = tl.cdiv(height, TILE_HEIGHT), tl.cdiv(boxes, WORD)
@@ -265,11 +284,14 @@ def roi_backward_kernel(
     inside, pixel = (y < height) & (x < width), y * width + x
     y, x = y.to(FLOAT), x.to(FLOAT)
 
+    row_line = (image * rows + row) * ROW_PARTS + group // COLUMN_PARTS
+    column_line = batch * rows * ROW_PARTS + column * COLUMN_PARTS + group % COLUMN_PARTS
+
     sums = (tl.zeros((32,), FLOAT),) * BLOCK_CHANNELS
     for first_word in range(0, words, 32):
         word = first_word + lane
-        bits = tl.load(table_ptr + (image * rows + row) * words + word, word < words, other=0)
-        bits &= tl.load(table_ptr + (batch * rows + column) * words + word, word < words, other=0)
+        bits = tl.load(table_ptr + row_line * words + word, word < words, other=0)
+        bits &= tl.load(table_ptr + column_line * words + word, word < words, other=0)
         found = _first_box(bits)
         while found < NO_BOX:
             box = found.to(tl.int64) + first_word * WORD

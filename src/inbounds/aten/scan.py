@@ -37,7 +37,9 @@ def _in_rows(
 
 def cumprod(input: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
     input = input.to(dtype or input.dtype)
-    line = _in_rows(at_least_float32(input.flatten()), torch.cumprod, torch.mul)
+    # Every rounding stays in the product for good, and there may be millions.
+    wide = torch.promote_types(input.dtype, torch.float64)
+    line = _in_rows(input.flatten().to(wide), torch.cumprod, torch.mul)
     return line.to(input.dtype).view(input.shape)
 
 

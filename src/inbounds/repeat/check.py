@@ -1,13 +1,14 @@
 """The two checks: a run against another, and a run against a record."""
 
 import functools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from inbounds._base.targets import Target
 from inbounds._base.workspace.folder import Workspace
 from inbounds.repeat import runs, wording
 from inbounds.repeat.comparison import Comparison, leading
-from inbounds.repeat.record import Record
+from inbounds.repeat.record import Record, Trace
 from inbounds.repeat.runs import Run, Traces
 
 IDENTICAL, DIFFERENT, UNKNOWN, INTERRUPTED = 0, 1, 2, 130
@@ -89,7 +90,7 @@ def _follow(
     return Verdict(status, text, record, max(comparison.agreed.values()))
 
 
-def _goes_on(name: str, first: Traces, second: Traces) -> bool:
+def _goes_on(name: str, first: Mapping[str, Trace], second: Traces) -> bool:
     ours, theirs = first.get(name), second[name]
     return ours is not None and ours.unit == theirs.unit and len(theirs.steps) > len(ours.steps)
 

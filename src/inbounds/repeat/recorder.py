@@ -220,7 +220,7 @@ def _watch_backward_passes(recorder: Recorder) -> None:
         finally:
             recorder.in_backward = False
 
-    torch.autograd.backward = watched  # type: ignore[assignment]
+    torch.autograd.backward = watched
 
 
 def _watch_optimizers(recorder: Recorder) -> None:

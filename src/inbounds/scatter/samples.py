@@ -85,7 +85,7 @@ class Samples:
             "FORMAT": self.format,
         }
 
-    def plane_constants(self, channels: int) -> dict[str, int]:
+    def plane_constants(self, channels: int) -> dict[str, Any]:
         """The compile-time arguments that describe a plane, if an image has `channels`."""
         _, groups, _ = self.shape
         return {

@@ -59,7 +59,7 @@ def _kernel(route: AtenRoute, original: Any) -> Callable[..., Any]:
     resolved = functools.cache(resolve)
 
     def kernel(keyset: torch.DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
-        ours = None
+        ours: Callable[..., Any] | None = None
         if not thread.inside_ours and (not needs_flag or _is_deterministic()):
             if needs_triton and not has_kernels(args[0]):
                 if route.without_triton == "cpu" and not args[0].is_cpu:

@@ -6,6 +6,7 @@ It needs the `expecttest` package, which that database imports.
 import argparse
 import contextlib
 import itertools
+import json
 import sys
 import time
 import warnings
@@ -140,21 +141,26 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.repeatable.sweep", description=__doc__
     )
+    parser.add_argument("names", nargs="*", help="examine only these, and keep the other rows")
     parser.add_argument("--eager", action="store_true", help="leave torch.compile out")
     options = parser.parse_args()
     if not has_gpu():
         parser.error("this needs a CUDA GPU, and none was found")
 
-    rows = {}
+    earlier = json.loads(PUBLISHED.read_text(encoding="utf-8"))["rows"] if options.names else []
+    rows = {row["name"]: row for row in earlier}
     with Pool(CORES, imports=[DATABASE, "torch._inductor.compile_fx"]) as pool:
         names = pool.call(operator_names)
-        jobs = [Job(examine, (number, not options.eager)) for number in range(len(names))]
+        if unknown := set(options.names) - set(names):
+            parser.error(f"OpInfo has no operator {min(unknown)!r}")
+        numbers = map(names.index, options.names or names)
+        jobs = [Job(examine, (number, not options.eager)) for number in numbers]
         for job, row in pool.run(jobs):
             if isinstance(row, Failure):
                 row = {"name": names[job.arguments[0]], "inputs": 0, "error": row.message[:200]}
-            rows[job.arguments[0]] = row
+            rows[row["name"]] = row
             print(row, flush=True)
-        results = {"environment": pool.call(environment), "rows": [rows[n] for n in sorted(rows)]}
+        results = {"environment": pool.call(environment), "rows": [rows[name] for name in sorted(rows)]}
     store(PUBLISHED, results)
     outcomes = [row.get(mode) for row in rows.values() for mode in ("ours", "compiled")]
     return int("drifts" in outcomes)

@@ -7,6 +7,8 @@ import argparse
 import contextlib
 import itertools
 import json
+import re
+import signal
 import sys
 import time
 import warnings
@@ -32,6 +34,12 @@ MOST_INPUTS, MOST_SAMPLES, QUICK_SECONDS, ENOUGH_SECONDS = 10, 400, 0.05, 1.5
 WORST_FIRST = ("drifts", "raises", "repeats")
 # These return memory as it was found, or do not check what tiling makes of their arguments.
 LEFT_OUT = ("empty", "as_strided", "resize", "jiterator", "_unsafe", "sparse", "_segment_reduce")
+LEFT_OUT += ("embedding_bag",)
+# Their time or memory grows much faster than their inputs.
+KEPT_SMALL = re.compile(
+    r"linalg|conv_transpose|^unbind|^bmm|diag_embed|embedding|multilabel_margin"
+)
+COMPILE_SECONDS = 40
 Row = dict[str, Any]
 
 
@@ -78,7 +86,7 @@ def inputs_for(op: Any) -> Iterator[Arguments]:
             outputs = step(op, medium)
             torch.get_device_module(DEVICE).synchronize()
             grows = any(out.numel() > 64 * max(medium.size(), MEDIUM) for out in outputs)
-            if grows or time.perf_counter() - started > QUICK_SECONDS or "linalg" in op.name:
+            if grows or time.perf_counter() - started > QUICK_SECONDS or KEPT_SMALL.search(op.name):
                 yield medium
             else:
                 step(op, large := tiled(sample, length, LARGE, DEVICE))
@@ -123,7 +131,20 @@ def examine(number: int, compiled: bool) -> Row:
             return (found["default"][index], found["flag"][index]) != ("repeats",) * 2, longest
 
         row["compiled"] = _compiled(op, inputs[max(range(len(inputs)), key=promise)])
+    if row["ours"] == "drifts":
+        row["has_unwritten_output"] = all(_repeats_when_filled(op, each) for each in inputs)
     return row
+
+
+def _repeats_when_filled(op: Any, arguments: Arguments) -> bool:
+    """Whether all that differs is padding which the operator returns and never writes."""
+    with MODES["flag"]():
+        torch.utils.deterministic.fill_uninitialized_memory = True
+        return behaviour(partial(step, op, arguments)) == "repeats"
+
+
+def _give_up(*_: object) -> None:
+    raise TimeoutError(f"not within {COMPILE_SECONDS} s")
 
 
 def _compiled(op: Any, arguments: Arguments) -> str:
@@ -131,10 +152,14 @@ def _compiled(op: Any, arguments: Arguments) -> str:
         torch.compiler.reset()
         sys.modules["torch._inductor.config"].compile_threads = 1
         function = torch.compile(lambda *args, **kwargs: op.op(*args, **kwargs), dynamic=False)
+        signal.signal(signal.SIGALRM, _give_up)
+        signal.alarm(COMPILE_SECONDS)
         try:
             return behaviour(partial(step, function, arguments))
         except Exception as error:
             return f"does not compile: {type(error).__name__}: {str(error)[:120]}"
+        finally:
+            signal.alarm(0)
 
 
 def main() -> int:
@@ -160,9 +185,13 @@ def main() -> int:
                 row = {"name": names[job.arguments[0]], "inputs": 0, "error": row.message[:200]}
             rows[row["name"]] = row
             print(row, flush=True)
-        results = {"environment": pool.call(environment), "rows": [rows[name] for name in sorted(rows)]}
+        results = {
+            "environment": pool.call(environment),
+            "rows": [rows[name] for name in sorted(rows)],
+        }
     store(PUBLISHED, results)
-    outcomes = [row.get(mode) for row in rows.values() for mode in ("ours", "compiled")]
+    written = [row for row in rows.values() if not row.get("has_unwritten_output")]
+    outcomes = [row.get(mode) for row in written for mode in ("ours", "compiled")]
     return int("drifts" in outcomes)
 
 

@@ -11,16 +11,28 @@ import torch
 from benchmarks.records import environment, store
 from benchmarks.training.networks import NETWORKS
 from benchmarks.training.repeating import repeating
-from benchmarks.training.timing import timing
+from benchmarks.training.timing import Row, timing
 
 RESULTS = Path(__file__).parents[1] / "training.json"
 LIBRARIES = ("transformers", "timm", "scipy", "DCNv4")
 PARTS = {"repeat": repeating, "timing": timing}
 
 
+def store_part(part: str, rows: list[Row]) -> None:
+    """Earlier rows of other networks are kept, if they come from the same machine and versions."""
+    versions = environment() | {name: metadata.version(name) for name in LIBRARIES[:2]}
+    results = json.loads(RESULTS.read_text(encoding="utf-8")) if RESULTS.exists() else {}
+    results = {name: found for name, found in results.items() if name in PARTS}
+    if results.get(part, {}).get("environment") == versions:
+        others = NETWORKS.keys() - {row["network"] for row in rows}
+        rows = rows + [row for row in results[part]["rows"] if row["network"] in others]
+    rows.sort(key=lambda row: list(NETWORKS).index(row["network"]))
+    store(RESULTS, results | {part: {"environment": versions, "rows": rows}})
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.training", description=__doc__)
-    parser.add_argument("networks", nargs="*", help="measure only these, and store nothing")
+    parser.add_argument("networks", nargs="*", help="measure only these, and keep the other rows")
     parser.add_argument("--only", action="append", choices=PARTS, help="measure just this part")
     options = parser.parse_args()
     if unknown := set(options.networks) - NETWORKS.keys():
@@ -37,12 +49,7 @@ def main() -> int:
             print(json.dumps(row), flush=True)
             failed |= not row.pop("passed")
             rows.append(row | {"source": NETWORKS[row["network"]].source})
-        if not options.networks:
-            rows.sort(key=lambda row: list(NETWORKS).index(row["network"]))
-            versions = environment() | {name: metadata.version(name) for name in LIBRARIES[:2]}
-            results = json.loads(RESULTS.read_text(encoding="utf-8")) if RESULTS.exists() else {}
-            kept = {name: found for name, found in results.items() if name in PARTS}
-            store(RESULTS, kept | {part: {"environment": versions, "rows": rows}})
+        store_part(part, rows)
     return int(failed)
 
 

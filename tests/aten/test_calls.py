@@ -1,5 +1,7 @@
 """Each routed operator against the original, on the same device with the flag off."""
 
+import re
+
 import pytest
 import torch
 
@@ -108,7 +110,9 @@ class TestOnAGPU:
             graph.replay()
             assert_same_bits(results, evaluate(call.function, [x], grad))
 
-    @each(lambda call: "out" not in call.target)
+    # With stock PyTorch too, the compiler's gradient of "mean 3d" is wrong, because of ceil_mode,
+    # and that of cumprod is a loop with a step for each element.
+    @each(lambda call: call != CALLS["mean 3d"] and not re.search("out|cumprod", call.target))
     def test_compiled(self, call, device):
         x = input_for(call, device)
         exact = evaluate(call.function, [x.double()])

@@ -101,6 +101,14 @@ class TestOnAGPU:
         for other in others:
             assert_same_bits(other, first)
 
+    def test_a_compiled_product_of_a_long_line_repeats(self):
+        x = 1 + torch.randn(1 << 21, device="cuda") / 4096
+        with inbounds.deterministic():
+            product = torch.compile(lambda x: x.abs().cumprod(0))
+            first, *others = [product(x) for _ in range(8)]
+        assert_same_bits(others, [first] * 7)
+        torch.testing.assert_close(first, x.double().cumprod(0).float())
+
     def test_a_network_of_the_common_operators_repeats_where_stock_does_not(self):
         def network(x):
             x = F.interpolate(F.pad(x, (3,) * 4, "reflect"), scale_factor=3.3, mode="bicubic")

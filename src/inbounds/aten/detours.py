@@ -76,12 +76,15 @@ def max_pool3d_with_indices(
 
 
 def can_align(input: Tensor, boxes: Any, *options: Any) -> bool:
-    """Boxes of the wrong shape go to torchvision, which says so."""
+    """Boxes of the wrong shape go to torchvision, which says so.
+
+    Its stand-in is avoided without Triton too, because it is wrong for boxes that leave the image.
+    """
     tensors, columns = (boxes, 4) if isinstance(boxes, list | tuple) else ([boxes], 5)
     are_boxes = all(
         isinstance(t, Tensor) and t.dim() == 2 and t.shape[1] == columns for t in tensors
     )
-    return are_boxes and has_kernels(input)
+    return are_boxes and input.is_cuda
 
 
 def roi_align(

@@ -40,7 +40,7 @@ def _backward(
     (result,) = _AXIS_BY_AXIS((grad, input), (kind, align_corners, scales, channels_last))
     if not channels_last:
         return result
-    keeps_format = kind == "linear" and len(output_size) == 2  # as in PyTorch
+    keeps_format = "linear" in kind  # as in PyTorch
     return result.movedim(-1, 1) if keeps_format else result.movedim(-1, 1).contiguous()
 
 

@@ -129,3 +129,8 @@ def test_the_version_is_the_packages(capsys):
     with pytest.raises(SystemExit, match="0"):
         cli.main(["--version"])
     assert capsys.readouterr().out == f"inbounds {inbounds.__version__}\n"
+
+
+def test_a_deterministic_run_ends_without_a_word(tmp_path):
+    source = "import sys, torch, inbounds.patching.startup\nsys.kept = inbounds.patching.startup"
+    assert run(tmp_path, source, *RUN, "--deterministic", "train.py") == (0, "")

@@ -24,7 +24,7 @@ class Finder:
 
     def remove(self) -> None:
         self.active = False
-        while self in sys.meta_path:
+        while self in (sys.meta_path or ()):  # it is None while Python shuts down
             sys.meta_path.remove(self)
 
     def wants(self, name: str) -> bool:

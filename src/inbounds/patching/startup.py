@@ -3,6 +3,7 @@
 Nothing here imports torch until the script does, so the script can still set variables first.
 """
 
+import atexit
 import contextlib
 import functools
 import importlib
@@ -26,6 +27,7 @@ SITE = os.path.join(os.path.dirname(__file__), "site")
 
 _holders: list[object] = []
 _held = contextlib.ExitStack()
+atexit.register(_held.close)  # or it would be closed once torch is half gone, and complain
 
 
 def variables(

@@ -164,7 +164,11 @@ NETWORKS = {
         "RTDetr", "ForObjectDetection", _query_loss, (2, 256, 256), (16, 640, 640), num_labels=80
     ),
     "wav2vec 2.0": _from_transformers(
-        "Wav2Vec2", "ForCTC", _speech_loss, (2, 16000), (8, 160000), layerdrop=0.0
+        "Wav2Vec2",
+        "ForCTC",
+        *(_speech_loss, (2, 16000), (8, 160000)),
+        layerdrop=0.0,
+        attention_dropout=0.0,  # each of attention's kernels would draw a mask of its own
     ),
     "Llama, 170M": _from_transformers(
         "Llama", "ForCausalLM", _text_loss, (2, 256), (4, 2048), num_hidden_layers=8, **_LLAMA

@@ -43,7 +43,7 @@ def diagnosed(case: str) -> Report:
     script, *args = CASES[case]
     report = diagnose(CHAPTERS / script, *args, progress=None)
     data = json.loads(report.to_json(), object_hook=_for_the_page)
-    return Report.from_json(json.dumps(data))
+    return Report.from_json(lab.without_paths(json.dumps(data)))
 
 
 def _for_the_page(entry: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Twelve bugs and six healthy scripts, written without sight of the detectors."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,9 @@ pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
 
 def diagnosed(script):
+    if "native.extension()" in script.read_text():  # or each run would compile it anew
+        build = [sys.executable, "-c", "import native; native.extension()"]
+        subprocess.run(build, cwd=TRIAL, check=True)
     report = diagnose(script, progress=None, seconds=60)
     print(report, report.runs, sep="\n")
     return report

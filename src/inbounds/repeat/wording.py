@@ -1,11 +1,13 @@
 """What `inbounds repeat` prints."""
 
+import textwrap
 from collections.abc import Mapping
 
 from inbounds.repeat.comparison import Comparison, Difference, leading
 from inbounds.repeat.trace import Group, Kind, Trace
 
 LOG_LINES, LONGEST_LINE = 25, 500
+WIDTH = 100
 
 _ADVICE = {
     "the initial weights": "Seed before the model is built, or pass --seed.",
@@ -103,7 +105,19 @@ def differs(difference: Difference, comparison: Comparison) -> str:
     if offset:
         rows["Resumed"] = f"after step {offset:,}. {_AFTER_RESUMING.get(cause, '')}".strip()
     title = f"different at {difference.unit} {difference.number:,}{where}"
-    return "\n".join([title, *(f"  {label:<13}{text}" for label, text in rows.items())])
+    return "\n".join([title, *map(_row, rows, rows.values())])
+
+
+def _row(label: str, text: str) -> str:
+    heading = f"  {label:<15}"
+    return textwrap.fill(
+        text,
+        WIDTH,
+        initial_indent=heading,
+        subsequent_indent=" " * len(heading),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def changed_environment(record: Mapping[str, Trace], run: Mapping[str, Trace]) -> list[str]:

@@ -13,7 +13,7 @@ EXECUTE = $(PYTHON) -m tools.execute --library $(LIBRARY) $(if $(JOBS),--jobs $(
 DCNV4 := dcnv4==1.0.0.post2
 
 .PHONY: all setup upstream execute record chapter html site-test check lint test quick clean
-.PHONY: bench bench-scaling bench-training bench-detectors
+.PHONY: bench bench-scaling bench-training bench-detectors bench-repeatable bench-sweep
 
 # A chapter that fails gives status 1. The site is still built, and the last lines say so.
 all: $(SETUP)
@@ -31,7 +31,7 @@ setup: $(SETUP)
 
 # The libraries that chapters and benchmarks compare with. DCNv4 compiles against the installed torch.
 upstream: $(SETUP)
-	$(PYTHON) -m pip install ninja wheel setuptools scipy transformers
+	$(PYTHON) -m pip install ninja wheel setuptools scipy transformers timm expecttest
 	$(PYTHON) -m pip install --no-cache-dir --no-build-isolation $(DCNV4)
 
 execute: $(SETUP)
@@ -86,8 +86,11 @@ quick: $(SETUP)
 bench: $(SETUP)
 	$(PYTHON) -m benchmarks $(CASES)
 
-bench-scaling bench-training bench-detectors: bench-%: $(SETUP)
+bench-scaling bench-training bench-detectors bench-repeatable: bench-%: $(SETUP)
 	$(PYTHON) -m benchmarks.$*
+
+bench-sweep: $(SETUP)
+	$(PYTHON) -m benchmarks.repeatable.sweep
 
 clean:
 	rm -rf _build

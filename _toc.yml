@@ -23,6 +23,8 @@ parts:
   - caption: The inbounds package
     chapters:
       - file: book/use
+      - file: book/repeat
+      - file: book/repeatable
       - file: book/operators
       - file: book/differences
       - file: book/diagnose

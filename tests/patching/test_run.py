@@ -81,7 +81,7 @@ def test_flags_reach_spawned_children_and_another_sitecustomize_still_runs(tmp_p
 import os, sitecustomize, torch
 def check(rank):
     assert is_patched() and torch.are_deterministic_algorithms_enabled() and sitecustomize.THEIRS
-    assert torch.backends.cudnn.deterministic and os.environ["CUBLAS_WORKSPACE_CONFIG"]
+    assert torch.backends.cudnn.deterministic
     print("checked", rank)
 if __name__ == "__main__":
     torch.multiprocessing.spawn(check)

@@ -26,7 +26,8 @@ YOUR_OWN = "chapters/05_your_own_bug.html"
 METHOD = "book/method.html"
 STRAYS = "book/tools.html#stray-tensors"
 SWITCH = "book/use.html#one-switch"
-NO_CURE = "book/use.html"
+REPEAT = "book/repeat.html"
+TWO_RUNS = "chapters/06_two_seeded_runs.html"
 
 
 def traceback(file, line, message):
@@ -71,8 +72,8 @@ TRACEBACKS = {
     "grid_sample": (refusal("grid_sampler_2d_backward_cuda"), GRID_SAMPLE),
     "cuDNN's grid_sample": (refusal("cudnn_grid_sampler_backward", "UserWarning"), GRID_SAMPLE),
     "deform refuses": (refusal("compute_grad_input"), SWITCH),
-    "ctc_loss": (refusal("ctc_loss_backward_gpu"), NO_CURE),
-    "upsample": (traceback("warp.py", "F.grid_sample(x, g)", refusal("upsample_cuda")), NO_CURE),
+    "ctc_loss": (refusal("ctc_loss_backward_gpu"), REPEAT),
+    "upsample": (traceback("warp.py", "F.grid_sample(x, g)", refusal("upsample_cuda")), REPEAT),
     "a warning, then a crash": (f"{refusal('grid_sampler_3d_backward_cuda')}\n{ILLEGAL}", YOUR_OWN),
     "out of memory": (traceback("torchvision/ops/deform_conv.py", "op(", OUT_OF_MEMORY), None),
     "import": (traceback("DCNv4/__init__.py", "import ext", "ImportError: no ext"), None),
@@ -82,8 +83,9 @@ TRACEBACKS = {
     "a list": ("IndexError: list index out of range", None),
 }
 DESCRIPTIONS = {
-    "different results every run with the same seed": GRID_SAMPLE,
-    "I can’t reproduce my training loss": GRID_SAMPLE,
+    "different results every run with the same seed": TWO_RUNS,
+    "I can’t reproduce my training loss": TWO_RUNS,
+    "grid_sample gives different results with the same seed": GRID_SAMPLE,
     "DeformConv2d is non-deterministic": SWITCH,
     "works on CPU but not on GPU": DEFORM,
     "fine on the cpu, crashes on cuda": DEFORM,

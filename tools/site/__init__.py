@@ -2,7 +2,7 @@
 
 from sphinx.application import Sphinx
 
-from tools.site import speed, symptoms, tables, training  # noqa: F401 (importing adds directives)
+from tools.site import repeatable, speed, symptoms, tables, training  # noqa: F401 (for directives)
 from tools.site.address import add_repository_button
 from tools.site.downloads import write_all
 from tools.site.pages import add_to_source, register_anchors

@@ -1,107 +1,84 @@
-"""The tables and the plot of whole networks under the switch."""
+"""The tables of whole networks in deterministic mode."""
 
-from matplotlib.figure import Figure
+import statistics
 
-from tools.chapter import ROOT
-from tools.site.tables import Row, directive, environment, load, span, table
+from tools.site.tables import Row, directive, environment, load, table
 
-PLOT = "_build/figures/training.png"
-SIDES = ("patched", "deterministic")
-OUTCOMES = {"identical": "identical weights", "differ": "different weights", "raises": "an error"}
+MEDIAN_TARGET, WORST_TARGET = 1.05, 1.25
 
 
-def speed_up(row: Row, side: str) -> float:
-    """Stock PyTorch's time for a step, over that of the "patched" or "deterministic" side."""
-    return row["upstream_ms"] / row[f"{side}_ms"]
-
-
-def speed_up_range(side: str, *networks: str) -> str:
-    rows = [row for row in load("training", "timing")["rows"] if row["network"] in networks]
-    return span([speed_up(row, side) for row in rows])
+def cost(row: Row, side: str = "ours") -> float:
+    """A step's time on that side, over stock PyTorch's."""
+    return row["ms"][side] / row["ms"]["stock"]
 
 
 def rough(value: float) -> str:
     return f"{value:.0e}" if value else "0"
 
 
-def batch(row: Row) -> str:
-    return "{} × {}×{}".format(*row["size"])
+def network(row: Row) -> str:
+    return f"{row['network']}<br><small>{row['precision']}</small>"
+
+
+def weights(are_identical: bool) -> str:
+    return "same" if are_identical else "differ"
 
 
 @directive
 def training_repeat() -> str:
+    results = load("training", "repeat")
     rows = [
         [
-            r["network"],
-            r["precision"],
-            *(OUTCOMES[r[s]["outcome"]] for s in ("upstream", "patched")),
+            f"{row['network']}<br><small>{row['source']}; {row['precision']}</small>",
+            f"{weights(row['stock_repeats'])} / {weights(row['ours_repeats'])}",
+            rough(row["first_gap"]),
+            f"{rough(row['stocks_own_gap'])} / {rough(row['largest_gap'])}",
         ]
-        for r in load("training", "repeat")["rows"]
+        for row in results["rows"]
     ]
-    header = ["Network", "Precision", "Without the switch", "With it"]
-    return f"{table(header, rows)}\n\n{environment(load('training', 'repeat'))}"
+    header = ["Network", "Weights: stock / ours", "First gap", "Largest gap: stock / ours"]
+    return f"{table(header, rows, 'speed')}\n\n{environment(results)}"
 
 
-@directive
-def training_agree() -> str:
-    rows = [
-        [r["network"]]
-        + [f"{rough(a)} / {rough(b)}" for a, b in zip(r["patched"], r["rounding"], strict=True)]
-        for r in load("training", "agree")["rows"]
+def cost_table(rows: list[Row]) -> str:
+    cells = [
+        [
+            f"{row['network']}<br><small>{row['precision']}; "
+            f"{' × '.join(map(str, row['size']))}</small>",
+            row["ms"]["stock"],
+            f"{cost(row):.2f}×<br><small>{'{:.2f} to {:.2f}'.format(*row['spread'])}</small>",
+            f"{cost(row, 'libraries'):.2f}×",
+        ]
+        for row in rows
     ]
-    return table(["Network", "Loss: switch / rounding", "Gradient: switch / rounding"], rows)
+    return table(["Network", "Stock, ms", "Cost", "cuDNN and attention alone"], cells, "speed")
 
 
 @directive
 def training_timing() -> str:
     results = load("training", "timing")
-    rows = [
-        [f"{r['network']}<br><small>{r['precision']}; batch of {batch(r)}</small>"]
-        + [r["upstream_ms"]]
-        + [f"{speed_up(r, side):.2f}× ({r[f'{side}_ms']} ms)" for side in SIDES]
-        for r in results["rows"]
-    ]
-    header = ["Network", "Stock, ms", "Speed-up, switch alone", "With `--deterministic`"]
-    return f"{table(header, rows, 'speed')}\n\n{environment(results)}"
+    return f"{cost_table(results['rows'])}\n\n{environment(results)}"
+
+
+@directive
+def training_cost_of(name: str) -> str:
+    rows = [row for row in load("training", "timing")["rows"] if row["network"] == name]
+    cells = [[row["precision"], row["ms"]["stock"], f"{cost(row):.2f}×"] for row in rows]
+    return table(["Precision", "Stock, ms", "Cost"], cells)
 
 
 @directive
 def training_headline() -> str:
-    kinds = {
-        "RAFT and RT-DETR, which call `grid_sample`": ("RAFT", "RT-DETR"),
-        "A deformable ResNet-50": ("deformable ResNet-50",),
-        "A DCNv4 network": ("DCNv4 network",),
-    }
-    rows = [
-        [kind, *(f"{speed_up_range(side, *networks)}×" for side in SIDES)]
-        for kind, networks in kinds.items()
+    rows = sorted(load("training", "timing")["rows"], key=cost)
+    median = statistics.median(map(cost, rows))
+    within = sum(cost(row) <= WORST_TARGET for row in rows)
+
+    def named(row: Row) -> str:
+        return f"{cost(row):.2f}×, {row['network']} in {row['precision']}"
+
+    cells = [
+        ["Median", f"{median:.2f}×", f"{MEDIAN_TARGET}×"],
+        ["Best", named(rows[0]), ""],
+        ["Worst", named(rows[-1]), f"{WORST_TARGET}×, met in {within} of {len(rows)} cases"],
     ]
-    return table(["Speed-up of a training step", "`inbounds run`", "With `--deterministic`"], rows)
-
-
-@directive
-def training_plot() -> str:
-    rows = [row for row in load("training", "repeat")["rows"] if row["precision"] == "float32"]
-    figure = Figure(figsize=(8, 5.5), dpi=130, layout="constrained", facecolor="white")
-    for axes, row in zip(figure.subplots(2, 2, sharex=True, sharey=True).flat, rows, strict=True):
-        for side, label, colour in (
-            ("upstream", "without", "#d1492e"),
-            ("patched", "with", "#2a6fb0"),
-        ):
-            gaps = row[side]["loss_gaps"]
-            axes.plot(range(1, len(gaps) + 1), gaps, color=colour, label=f"{label} the switch")
-        axes.set_title(row["network"])
-        axes.set_yscale("symlog", linthresh=1e-6)
-        axes.set(ylim=(-3e-7, 100), yticks=[0, 1e-6, 1e-4, 1e-2, 1, 100])
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2)
-    figure.supxlabel("training step")
-    figure.supylabel("difference between the two runs' losses")
-    (ROOT / PLOT).parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(ROOT / PLOT)
-    return f""":::{{figure}} /{PLOT}
-:alt: One panel for each network. In each, a red line rises from zero and a blue one stays there.
-
-Two seeded float32 runs of each network. Without the switch their losses part, and with it they are
-equal at every step. Where PyTorch refuses to train without it, the error was made a warning.
-:::"""
+    return table(["A step's time, over stock's", "Measured", "Target"], cells)

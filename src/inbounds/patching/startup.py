@@ -40,7 +40,6 @@ def variables(
         added["PYTHONPATH"] = os.pathsep.join([SITE, *folders] if any(folders) else [SITE])
     if deterministic:
         added[DETERMINISTIC] = "1"
-        added["CUBLAS_WORKSPACE_CONFIG"] = os.environ.get("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     if seed is not None:
         added[SEED] = str(seed)
     if summary:

@@ -9,17 +9,17 @@ import torch
 from torch import Tensor
 
 from inbounds._base.errors import ArgumentError
-from inbounds._compat.operators import assert_on_device, operator_named
+from inbounds._compat.operators import assert_on_device
 from inbounds.runtime.backends import has_kernels
 
 
-def checked_ctc_loss(
+def check_labels(
     log_probs: Tensor,
     targets: Tensor,
     input_lengths: Sequence[int],
     target_lengths: Sequence[int],
     *options: Any,
-) -> tuple[Tensor, Tensor]:
+) -> None:
     """PyTorch's own call waits for the GPU too, so the labels are checked on the host."""
     labels = _labels_in_use(targets.cpu(), target_lengths)
     if log_probs.dim() == 3 and labels.numel():
@@ -30,8 +30,6 @@ def checked_ctc_loss(
                     "classes. Check the vocabulary's size, and that `target_lengths` leaves the "
                     "padding out."
                 )
-    original = operator_named("aten::_ctc_loss")
-    return original(log_probs, targets, input_lengths, target_lengths, *options)
 
 
 def _labels_in_use(targets: Tensor, lengths: Sequence[int]) -> Tensor:
@@ -56,17 +54,8 @@ def _boxes_check(with_triton: bool) -> Callable[[Tensor, Tensor], None]:
     return _check_boxes_without_triton
 
 
-def _with_checked_boxes(name: str) -> Any:
-    def checked(input: Tensor, rois: Tensor, *options: Any) -> Any:
-        are_boxes = rois.dim() == 2 and rois.shape[1] == 5 and rois.numel()
-        if are_boxes and input.dim() == 4 and rois.device == input.device:
-            _boxes_check(has_kernels(input))(rois, input)
-        return operator_named(f"torchvision::{name}")(input, rois, *options)
-
-    return checked
-
-
-checked_roi_align = _with_checked_boxes("roi_align")
-checked_roi_pool = _with_checked_boxes("roi_pool")
-checked_ps_roi_align = _with_checked_boxes("ps_roi_align")
-checked_ps_roi_pool = _with_checked_boxes("ps_roi_pool")
+def check_boxes(input: Tensor, rois: Tensor, *options: Any) -> None:
+    """Tensors of the wrong shape or on the wrong device are left for torchvision to refuse."""
+    are_boxes = rois.dim() == 2 and rois.shape[1] == 5 and rois.numel()
+    if are_boxes and input.dim() == 4 and rois.device == input.device:
+        _boxes_check(has_kernels(input))(rois, input)

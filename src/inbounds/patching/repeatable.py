@@ -84,7 +84,7 @@ REPEATABLE: tuple[Route, ...] = (
     _function("pad", f"{_DECOMPOSED}:_replication_pad", "aten.detours:replication_pad", "is_plain"),
     #
     _kernel("loss", "nll_loss2d_forward", "loss:nll_loss2d_forward", "is_reduced"),
-    _row("loss", "_ctc_loss", "bounds:checked_ctc_loss"),
+    _row("loss", "_ctc_loss", "bounds:check_labels", only_checks=True),
     _kernel("loss", "_ctc_loss_backward", "ctc:ctc_loss_backward"),
     #
     *(
@@ -114,7 +114,10 @@ REPEATABLE: tuple[Route, ...] = (
     _function("scan", "torch._inductor.ir:Scan.create", "_compat.scans:leave_to_aten", "is_long"),
     _function("scan", "torch._inductor.ir:Scan.num_splits", "_compat.scans:unsplit", "could_split"),
     #
-    *(_row("roi", f"torchvision::{name}", f"bounds:checked_{name}") for name in _BOXES),
+    *(
+        _row("roi", f"torchvision::{name}", "bounds:check_boxes", only_checks=True)
+        for name in _BOXES
+    ),
     *(_kernel("roi", f"torchvision::_{name}_backward", f"roi:{name}_backward") for name in _BOXES),
     _function("roi", "torchvision.ops.roi_align:roi_align", "aten.detours:roi_align", "can_align"),
     #

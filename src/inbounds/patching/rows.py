@@ -31,6 +31,7 @@ class AtenRoute:
         only_deterministic: take calls only while PyTorch's deterministic flag is on.
         without_triton: what runs where Triton does not work. With "cpu", the tensors are copied
             to the host for PyTorch's kernel there.
+        only_checks: `ours` only checks the arguments, and the original then runs.
     """
 
     name: str
@@ -43,6 +44,7 @@ class AtenRoute:
     optional: bool = False
     only_deterministic: bool = False
     without_triton: Literal["ours", "original", "cpu"] = "ours"
+    only_checks: bool = False
 
 
 @dataclass(frozen=True, eq=False)

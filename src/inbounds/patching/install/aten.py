@@ -71,6 +71,10 @@ def _kernel(route: AtenRoute, original: Any) -> Callable[..., Any]:
             return original.call_boxed(keyset, *args, **kwargs)
 
         count_routed_call(name)
+        if route.only_checks:
+            ours(*args, **kwargs)
+            return original.call_boxed(keyset, *args, **kwargs)
+
         thread.inside_ours = True
         try:
             return ours(*args, **kwargs)

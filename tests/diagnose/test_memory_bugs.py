@@ -124,6 +124,19 @@ torch.ones(4000).index_select(0, rows)
         source = f"rows = ({rows}).long()\ntorch.ones(400)[rows]"
         assert_names(report_on(source), "bad index", "`rows`", words)
 
+    @pytest.mark.parametrize(
+        "use",
+        [
+            "torch.bincount(cells)",
+            "torch.nn.functional.cross_entropy(torch.ones(1, 400, 1, 1), cells.view(1, 1, 1))",
+            "torch.nn.EmbeddingBag(400, 2)(cells.view(1, 1))",
+        ],
+        ids=["a bin", "a pixel's class", "a bag"],
+    )
+    def test_other_uses_of_one(self, report_on, use):
+        source = f"cells = (torch.tensor([20], dtype=torch.uint8) * 19).long()\n{use}"
+        assert_names(report_on(source), "bad index", "`cells`", "it is 380")
+
     def test_a_hash_and_rounded_positions_are_no_finding(self, report_on):
         source = """
 ids = torch.arange(1000, dtype=torch.int32)

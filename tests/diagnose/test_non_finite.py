@@ -86,10 +86,12 @@ for (rows,) in DataLoader(part, 4, shuffle=True, num_workers=1):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sample", ["1 / torch.tensor([i - 6.0])", "torch.tensor([rows[i]])"])
+@pytest.mark.parametrize(
+    "sample", ["1 / torch.tensor([i - 6.0])", "torch.tensor([rows[i]])", "numpy.float32([rows[i]])"]
+)
 def test_so_is_one_that_shows_while_a_loader_makes_its_batch(diagnosis, sample):
     source = f"""
-import torch
+import numpy, torch
 rows = [1.0] * 6 + [torch.nan, 1.0]
 class Rows(torch.utils.data.Dataset):
     def __len__(self): return 8

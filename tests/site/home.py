@@ -40,11 +40,13 @@ class Home:
             "PIP_NO_INDEX": "1",
         }
 
-    def run(self, *command, cwd=".", **env):
+    def run(self, *command, cwd=".", status=0, **env):
         done = subprocess.run(
             command, cwd=self.folder / cwd, env=self.env | env, capture_output=True, text=True
         )
-        assert done.returncode == 0, f"{command}:\n{done.stdout[-3000:]}\n{done.stderr[-3000:]}"
+        assert done.returncode == status, (
+            f"{command}:\n{done.stdout[-3000:]}\n{done.stderr[-3000:]}"
+        )
         return done.stdout
 
     def python(self, *arguments, **options):
@@ -54,6 +56,6 @@ class Home:
         """Run all its cells, and return what they printed."""
         self.python("-c", RUN_NOTEBOOK, name, cwd=cwd)
         cells = code_cells(nbformat.read(self.folder / cwd / "ran.ipynb", as_version=4))
-        *texts, origin = [out.get("text", "") for cell in cells for out in cell.outputs]
+        *texts, origin = ["".join(out.get("text", "") for out in cell.outputs) for cell in cells]
         assert origin.startswith(str(self.packages)), "it did not use the site's wheel"
         return "".join(texts)

@@ -1,9 +1,14 @@
 """Press every copy button, and use what it gives as a reader would."""
 
+import os
 import shlex
+import shutil
 import subprocess
+import sys
 
+import nbformat
 import pytest
+from nbformat.v4 import new_code_cell, new_notebook
 
 from chapters import lab
 from tests.site.home import Home
@@ -11,7 +16,13 @@ from tests.site.reader import PAGES, ROOT
 from tools.chapter import Chapter, all_chapters, code_cells
 from tools.runs import shown_notebook
 
-TRAIN = "import torch; torch.manual_seed(0); print(torch.ones(2).sum())"
+TRAIN = "import torch; torch.manual_seed(0); print(torch.nn.Linear(2, 1)(torch.ones(2)))"
+FILES = {
+    "train.py": TRAIN,
+    "package/train.py": TRAIN,
+    "analysis.ipynb": nbformat.writes(new_notebook(cells=[new_code_cell(TRAIN)])),
+    "tests/test_pool.py": f"def test_odd_width(): {TRAIN}",
+}
 # What a reader does after pasting each fix. It fails, or would fail, without the fix.
 USES = {
     "class DeformLayer": """
@@ -94,26 +105,29 @@ def run_python(home, code, chapter=None):
 
 
 def run_commands(home, commands):
-    """Run the commands of `inbounds`. Those that install or edit have tests of their own."""
+    """Run the commands of `inbounds`. The other programs have tests of their own."""
     assert subprocess.run(["bash", "-n", "-c", commands]).returncode == 0
     for line in commands.splitlines():
-        words, env = shlex.split(line), {}
+        words, env = shlex.split(line, comments=True), {}
         while "=" in words[0]:
             name, value = words.pop(0).split("=", 1)
             env[name] = value
         program = words.pop(0)
-        assert program in ("inbounds", "torchrun", "pip", "jupyter", "make"), line
-        if program in ("inbounds", "torchrun"):
-            module = {"torchrun": "torch.distributed.run"}.get(program, program)
-            home.python("-m", module, *words, **env)
+        assert program in ("inbounds", "pip", "jupyter", "make", "pytest", "python"), line
+        lacks_launcher = "accelerate" in words and not shutil.which("accelerate")
+        if program == "inbounds" and not lacks_launcher:
+            # With no GPU, some detectors cannot look, and --strict is there to say so.
+            status = 3 if "--strict" in words and lab.DEVICE == "cpu" else 0
+            home.python("-m", program, *words, status=status, **env)
 
 
 @pytest.mark.parametrize("name", PAGES)
 def test_what_each_copy_button_gives_can_be_run(copied, name, tmp_path):
     home = Home(tmp_path)
-    for script in ("train.py", "package/train.py"):
-        (home.folder / script).parent.mkdir(exist_ok=True)
-        (home.folder / script).write_text(f"{TRAIN}\n")
+    for file, text in FILES.items():
+        (home.folder / file).parent.mkdir(exist_ok=True)
+        (home.folder / file).write_text(f"{text}\n")
+    home.env["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), home.env["PATH"]])
     home.env["PYTHONPATH"] += f":{ROOT / 'src'}"
     chapter = Chapter(ROOT / f"{name}.ipynb") if name.startswith("chapters/") else None
 

@@ -93,10 +93,10 @@ def test_an_error_that_the_book_lacks_gets_a_next_step_and_no_chapter(site, page
     assert links == [f"{site.url}book/diagnose.html", site.url + errors.METHOD]
 
 
-def test_an_operator_that_is_not_replaced_is_promised_no_cure(page):
+def test_one_of_pytorchs_refusals_is_given_its_cure(page):
     ask(page, errors.refusal("ctc_loss_backward_gpu"))
     card = page.locator(".answer li").inner_text()
-    assert "no cure" in card and "ctc_loss_backward_gpu" in card
+    assert "inbounds run --deterministic" in card and "ctc_loss_backward_gpu" in card
 
 
 def test_pasted_text_stays_text_and_stays_in_the_page(page):

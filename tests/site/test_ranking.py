@@ -38,18 +38,18 @@ def test_a_description_leads_to_its_page(page):
         (errors.ILLEGAL, [errors.YOUR_OWN, errors.DEFORM, errors.DCNV4, errors.ASH]),
         (TRACEBACKS["dcnv4"][0], [errors.DCNV4, errors.YOUR_OWN]),
         (errors.MISALIGNED, [errors.METHOD]),
-        (errors.refusal("adaptive_avg_pool2d_backward_cuda"), [errors.NO_CURE]),
+        (errors.refusal("adaptive_avg_pool2d_backward_cuda"), [errors.REPEAT]),
         (errors.refusal("grid_sampler_2d_backward_cuda"), [errors.GRID_SAMPLE]),
         (
             errors.refusal("grid_sampler_2d_backward_cuda") + errors.refusal("cumsum_cuda_kernel"),
-            [errors.GRID_SAMPLE, errors.NO_CURE],
+            [errors.GRID_SAMPLE, errors.REPEAT],
         ),
         (
             "does not have a deterministic implementation",
-            [errors.GRID_SAMPLE, errors.SWITCH, errors.NO_CURE],
+            [errors.GRID_SAMPLE, errors.SWITCH, errors.REPEAT],
         ),
     ],
-    ids=["bare", "named", "footer", "no cure", "cure", "both", "no operator"],
+    ids=["bare", "named", "footer", "another operator", "grid_sample", "both", "no operator"],
 )
 def test_every_candidate_is_listed_and_no_other(page, text, pages):
     assert page.evaluate(RANK, [text]) == [pages]

@@ -90,11 +90,11 @@ def _refuse_mistakes(name: str, words: Sequence[str]) -> None:
     if path.is_dir():
         if not (path / "__main__.py").is_file():
             raise FileNotFoundError(
-                f"`script` is the folder {name!r}, which has no __main__.py. Name a file in it."
+                f"The script is the folder {name!r}, which has no __main__.py. Name a file in it."
             )
     elif not path.is_file():
         raise FileNotFoundError(
-            f"`script` is {name!r}, but there is no such file.{_missing_hint(name, line)}"
+            f"The script is {name!r}, but there is no such file.{_missing_hint(name, line)}"
         )
     elif path.suffix not in (".py", ".pyc", ".ipynb"):
         _refuse_other_file(path, line)
@@ -125,4 +125,6 @@ def _refuse_other_file(path: Path, line: str) -> None:
         what, remedy = "a data file", "Name the script that reads it first."
     else:
         return
-    raise errors.ArgumentError(f"`script` is {str(path)!r}, which is {what}, not Python. {remedy}")
+    raise errors.ArgumentError(
+        f"The script is {str(path)!r}, which is {what}, not Python. {remedy}"
+    )

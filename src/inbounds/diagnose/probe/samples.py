@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset, Subset, default_collate
@@ -68,8 +69,8 @@ def being_fetched(tensor: Tensor, frames: Sequence[FrameType]) -> Samples | None
     """For a loader without workers: the sample that it is making, or collating from this tensor."""
     for frame in reversed(frames):
         for index, sample in data_loader.uncollated(frame):
-            parts = _tensors_of(sample, DEEPEST_BATCH)
-            if any(part is tensor for part in parts) and (indices := _as_integers(index)):
+            parts = _arrays_of(sample, DEEPEST_BATCH)
+            if any(_became(part, tensor) for part in parts) and (indices := _as_integers(index)):
                 return Samples(indices)
 
         code = frame.f_code
@@ -78,6 +79,11 @@ def being_fetched(tensor: Tensor, frames: Sequence[FrameType]) -> Samples | None
             if isinstance(dataset, Dataset) and len(indices := _as_integers(index)) == 1:
                 return Samples(indices, in_whole=_in_whole(dataset, indices))
     return None
+
+
+def _became(part: Tensor | np.ndarray, tensor: Tensor) -> bool:
+    """Collating makes a tensor of each NumPy array, on the same memory."""
+    return part.ctypes.data == tensor.data_ptr() if isinstance(part, np.ndarray) else part is tensor
 
 
 def carry(call: Call, result: Any) -> None:
@@ -108,7 +114,7 @@ def _on_batch(fetch: data_loader.Fetch) -> None:
 
     order = IN_ORDER if fetch.collate is default_collate else ORDER_ASSUMED
     samples = Samples(indices, order, _in_whole(fetch.dataset, indices))
-    for tensor in _tensors_of(fetch.batch, DEEPEST_BATCH):
+    for tensor in tensors_in(list(_arrays_of(fetch.batch, DEEPEST_BATCH))):
         by_row = len(indices) == 1 or tensor.shape[:1] == (len(indices),)
         _note(tensor, samples if by_row else dataclasses.replace(samples, order=ORDER_UNKNOWN))
 
@@ -152,8 +158,8 @@ def _in_whole(dataset: Any, indices: tuple[int, ...]) -> tuple[int, ...]:
     return mapped
 
 
-def _tensors_of(batch: Any, depth: int) -> Iterator[Tensor]:
-    if is_plain(batch):
+def _arrays_of(batch: Any, depth: int) -> Iterator[Tensor | np.ndarray]:
+    if is_plain(batch) or isinstance(batch, np.ndarray):
         yield batch
     elif depth:
         if isinstance(batch, Mapping):
@@ -163,4 +169,4 @@ def _tensors_of(batch: Any, depth: int) -> Iterator[Tensor]:
         else:
             parts = list(getattr(batch, "__dict__", {}).values())
         for part in parts:
-            yield from _tensors_of(part, depth - 1)
+            yield from _arrays_of(part, depth - 1)

@@ -27,6 +27,7 @@ from inbounds.diagnose.probe.storages import storage_as
 from inbounds.diagnose.probe.tensors import alias, is_plain, tensors_in, unravel_index
 
 LARGEST = 1 << 24  # elements of a tensor that gets a shadow
+MOST_BINS = 1 << 32
 LONGEST_CHAIN = 16  # of calls that carry one along
 
 
@@ -46,6 +47,8 @@ _INDEX_A_DIMENSION = _aten(
     "index_add index_add_ index_copy index_copy_ index_fill index_fill_"
 )
 _INDEX_BY_LIST = _aten("index index_put index_put_ _index_put_impl_")
+_INDEX_A_BAG = _aten("_embedding_bag _embedding_bag_forward_only")
+_INDEX_A_CLASS = _aten("nll_loss_forward nll_loss2d_forward")
 _NARROW_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32)
 _INTEGERS = (*_NARROW_INTEGERS, torch.int64)
 _MASKS = (torch.bool, torch.uint8)
@@ -224,8 +227,12 @@ def _indices(call: Call) -> Iterator[tuple[Tensor, int]]:
         found = [] if has_mask else list(zip(call.args[1], table.shape, strict=False))
     elif call.name in ("aten::embedding", "aten::take"):
         found = [(call.args[1], table.numel() if call.name == "aten::take" else len(table))]
-    elif call.name == "aten::nll_loss_forward":
-        found = [(call.args[1], table.shape[-1])]
+    elif call.name in _INDEX_A_BAG:
+        found = [(call.args[1], len(table))]
+    elif call.name in _INDEX_A_CLASS:
+        found = [(call.args[1], table.shape[min(1, table.dim() - 1)])]
+    elif call.name == "aten::bincount":  # which makes as many bins as it needs
+        found = [(table, MOST_BINS)]
     yield from ((index, size) for index, size in found if is_plain(index))
 
 

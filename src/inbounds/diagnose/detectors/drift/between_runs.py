@@ -111,7 +111,7 @@ def _traced(differ: str, source: Source, inquiry: Inquiry) -> Finding:
             "every such cause held still, and differ again when this one alone is let go."
         ),
         remedy=REMEDIES[source.kind],
-        chapter=chapters.GRID_SAMPLE,
+        chapter=chapters.TWO_RUNS,
         related=tuple((words, site) for words, site in lines if site),
     )
 
@@ -124,4 +124,4 @@ def _untraced(differ: str, inquiry: Inquiry) -> Finding:
     elif inquiry.call:
         what += " This call is the first to give other values, from tensors that are the same."
         remedy = f"{SELDOM} {UNTRACED}"
-    return Finding(KIND, inquiry.tensor, inquiry.call, what, remedy, chapters.GRID_SAMPLE, False)
+    return Finding(KIND, inquiry.tensor, inquiry.call, what, remedy, chapters.TWO_RUNS, False)

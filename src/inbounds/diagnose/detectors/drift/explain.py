@@ -71,7 +71,8 @@ def explain(evidence: Evidence) -> Verdict:
 
 
 def _remark(run: Run) -> str:
-    repeated = sum(totals.repeated for totals in run.all(RepeatsEnded))
+    totals = run.all(RepeatsEnded)  # a run that had to be killed has none
+    repeated = f"{sum(each.repeated for each in totals):,}" if totals else "some"
     given = []
     if _unseeded(run):
         given.append("the seeds")
@@ -79,7 +80,7 @@ def _remark(run: Run) -> str:
     if is_timed or any(_is_by_a_flag(each) for each in run.all(DriftExcused)):
         given.append("the choices of algorithm")
     condition = f" once {' and '.join(given)} that the notes name are fixed" if given else ""
-    return f"{repeated:,} of them repeated, and two runs agree{condition}"
+    return f"{repeated} of them repeated, and two runs agree{condition}"
 
 
 def _is_by_a_flag(excused: DriftExcused) -> bool:

@@ -76,7 +76,7 @@ torch.nn.functional.cross_entropy(torch.randn(2, 3, 3), *batch.values())
     assert (finding.kind, finding.position, finding.value) == ("bad index", (1, 1), "-1")
     assert finding.tensor.names == ("batch['labels\\x1b']",) and finding.tensor.made_at.line == 4
     assert str(report).split()[:3] == done.stdout.split()[:3] and "train.py:5" in done.stdout
-    assert "no CUDA GPU" in done.stdout
+    assert "no CUDA GPU" in " ".join(done.stdout.split())
     assert "inbounds.diagnose.detectors.bad_index.messages" in imported(done)
     assert "torch" not in imported(done)
 

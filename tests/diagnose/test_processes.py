@@ -148,7 +148,7 @@ import logging, threading, traceback, torch
 def train(last):
     for i in range(last + 1):
         rows = torch.tensor([i])
-        torch.ones(8)[rows] if i else {{"rate": 1}}[KEY]
+        torch.ones(8)[rows] * {{"rate": 1}}[KEY]
 KEY = "rate"
 {}
 """

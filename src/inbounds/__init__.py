@@ -17,9 +17,13 @@ if TYPE_CHECKING:
     from inbounds import diagnose
     from inbounds.ops.dcnv4.function import DCNv4Function, dcnv4
     from inbounds.ops.dcnv4.module import DCNv4
+    from inbounds.ops.dcnv4.v3_function import dcnv3
+    from inbounds.ops.dcnv4.v3_module import DCNv3
     from inbounds.ops.deform_conv2d.function import deform_conv2d
     from inbounds.ops.deform_conv2d.module import DeformConv2d
     from inbounds.ops.grid_sample.function import grid_sample
+    from inbounds.ops.ms_deform_attn.function import ms_deform_attn
+    from inbounds.ops.ms_deform_attn.module import FlashDeformAttn, MSDeformAttn
     from inbounds.ops.sparse_grid.module import (
         BoundedSparseDenseGrid,
         SparseDenseGrid,
@@ -32,17 +36,22 @@ __version__ = "0.1.0"
 __all__ = [
     "ArgumentError",
     "BoundedSparseDenseGrid",
+    "DCNv3",
     "DCNv4",
     "DCNv4Function",
     "DeformConv2d",
+    "FlashDeformAttn",
+    "MSDeformAttn",
     "Patch",
     "SparseDenseGrid",
     "UnBoundedSparseDenseGrid",
+    "dcnv3",
     "dcnv4",
     "deform_conv2d",
     "deterministic",
     "diagnose",
     "grid_sample",
+    "ms_deform_attn",
     "patch",
 ]
 

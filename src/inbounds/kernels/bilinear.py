@@ -114,7 +114,10 @@ def _load_corners(
     """A corner outside the image is zero."""
     pixel_ptr = image_ptr + (at.y.to(tl.int64) * width + at.x) * PIXEL_STRIDE
     top_ptr = pixel_ptr[:, None] + channel[None, :]
-    bottom_ptr = top_ptr + width.to(tl.int64) * PIXEL_STRIDE
+    row_stride = width.to(tl.int64) * PIXEL_STRIDE
+    if len(width.shape) > 0:  # each sample has an image of its own
+        row_stride = row_stride[:, None]
+    bottom_ptr = top_ptr + row_stride
     mask = (channel < CHANNELS)[None, :]
     left, right = at.x >= 0, at.x + 1 < width
     top, bottom = at.valid & (at.y >= 0), at.valid & (at.y + 1 < height)

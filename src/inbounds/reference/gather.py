@@ -22,7 +22,7 @@ class Taps(NamedTuple):
 
 
 def linear_taps(
-    shift: Tensor, size: int, origin: Tensor | int = 0, *, open_below: bool = False
+    shift: Tensor, size: Tensor | int, origin: Tensor | int = 0, *, open_below: bool = False
 ) -> Taps:
     """Linear interpolation at pixel `origin + shift`, with zeros outside and at NaN.
 

@@ -57,10 +57,10 @@ class Derivatives:
         if is_unwatched(tensors) and not torch.is_grad_enabled():
             gradients = self.launchers.backward.replay(tensors, constants)
         if gradients is None:
-            gradients = self._first_in_full(tensors, constants)
+            gradients = self.first_in_full(tensors, constants)
         return gradients + (None,) * (len(ctx.needs_input_grad) - signature.inputs)
 
-    def _first_in_full(self, tensors: tuple[Tensor, ...], constants: tuple[Any, ...]) -> Gradients:
+    def first_in_full(self, tensors: tuple[Tensor, ...], constants: tuple[Any, ...]) -> Gradients:
         for grad in tensors[: self.signature.outputs]:
             if has_tangent(grad):
                 raise ArgumentError(

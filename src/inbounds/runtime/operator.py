@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from inbounds._compat.dispatch import has_only_a_default_device, without_top_function_mode
 from inbounds.runtime.autocast import without_autocast
@@ -89,6 +90,25 @@ class Operator:
         if self.derivatives is not None and torch.is_grad_enabled():
             return self.derivatives.attach(*tensors, (constants, one_or_several(outputs)))
         return one_or_several(outputs)
+
+    def gradients(self, wanted: Sequence[int], grad: Tensor, *arguments: Any) -> list[Any]:
+        """The backward pass alone, for another library's autograd function to call.
+
+        It gives a gradient for each of the inputs at those places, for an operator with one output.
+        """
+        assert self.derivatives is not None
+        tensors = (grad, *arguments[: self.signature.tensors])
+        if uses_triton("auto", tensors[1:]):
+            constants = (*arguments[self.signature.tensors :], sum(1 << place for place in wanted))
+            found = self.derivatives.first_in_full(tensors, constants)
+            return [found[place] for place in wanted]
+
+        def of_wanted(*inputs: Tensor) -> Tensor:
+            changed = dict(zip(wanted, inputs, strict=True))
+            return self("reference", *(changed.get(i, a) for i, a in enumerate(arguments)))
+
+        _, pull_back, *_ = torch.func.vjp(of_wanted, *(arguments[place] for place in wanted))
+        return list(pull_back(grad))
 
     def _while_watched(self, backend: Backend, arguments: tuple[Any, ...]) -> Any:
         # We name the device of all that we allocate, so a default one would only slow us down.

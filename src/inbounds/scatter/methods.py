@@ -1,7 +1,5 @@
 """The scatter's entry point, and its choice of method."""
 
-import dataclasses
-import math
 from typing import Literal
 
 import torch
@@ -11,7 +9,6 @@ from inbounds.kernels.layout import is_planar, to_rows
 from inbounds.runtime.dtypes import HALVES
 from inbounds.scatter import fixed_point, rounds, sorting, thin, tiles, units
 from inbounds.scatter.samples import Samples, StoredSamples
-from inbounds.scatter.sorted_index import new_tickets
 
 FEW_SAMPLES = 1024
 SMALLEST_TILE = 64
@@ -52,10 +49,7 @@ def peaks_for(out: Tensor, samples: Samples) -> Tensor | None:
 
 def with_tickets(out: Tensor, samples: StoredSamples) -> StoredSamples:
     """If they will be sorted, the kernel that stores them can do the first step meanwhile."""
-    fits = math.prod(samples.shape) <= sorting.LONGEST_SORT
-    if fits and choose_method(out, samples) == "sorting":
-        return dataclasses.replace(samples, tickets=new_tickets(samples))
-    return samples
+    return sorting.with_tickets(samples) if choose_method(out, samples) == "sorting" else samples
 
 
 def write_sums(

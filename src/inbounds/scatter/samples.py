@@ -120,8 +120,9 @@ class StoredSamples(Samples):
     format: RecordFormat
     tickets: Tickets | None = None  # if whatever stores the samples is to take these too
 
-    @staticmethod
+    @classmethod
     def empty(
+        cls,
         like: Tensor,
         shape: tuple[int, int, int],
         size: tuple[int, ...],
@@ -134,7 +135,7 @@ class StoredSamples(Samples):
         cells = _count_cells(size, axes)
         key_dtype = torch.int32 if cells < 2**31 else torch.int64
         length = 1 if axes == 0 else 2 if axes == 2 and not weighted else 4
-        return StoredSamples(
+        return cls(
             shape=shape,
             size=size,
             axes=axes,

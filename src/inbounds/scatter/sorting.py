@@ -1,6 +1,8 @@
 """Scatter-add for many channels: sort the samples by cell, then let each pixel gather its own."""
 
 import dataclasses
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import triton
@@ -20,7 +22,7 @@ from inbounds.runtime.launch import kernel, launch
 from inbounds.scatter.crowds import slot_of, sum_crowds
 from inbounds.scatter.records import load_record, padded_index
 from inbounds.scatter.samples import StoredSamples
-from inbounds.scatter.sorted_index import CROWD, CellIndex, sort_by_cell
+from inbounds.scatter.sorted_index import CROWD, CellIndex, new_tickets, sort_by_cell
 from inbounds.scatter.threads import load_range, load_vectors, split_channels, thread_channels
 
 LONGEST_SORT = 2**31 - 2**13  # positions in the sorted list are 32-bit
@@ -41,7 +43,20 @@ class SortedPlane(NamedTuple):
     first_sample: tl.tensor
 
 
+def with_tickets(samples: StoredSamples) -> StoredSamples:
+    """So that the kernel that stores the samples can do the sort's first step meanwhile."""
+    if math.prod(samples.shape) > LONGEST_SORT:
+        return samples
+    return dataclasses.replace(samples, tickets=new_tickets(samples))
+
+
 def write_sums(out: Tensor, samples: StoredSamples, source: Tensor) -> None:
+    for part, some in parts_of(samples):
+        _sort_and_gather(out[part], some, source[part])
+
+
+def parts_of(samples: StoredSamples) -> Iterator[tuple[slice, StoredSamples]]:
+    """As many images at a time as one sort can take."""
     batch, groups, count = samples.shape
     images = LONGEST_SORT // (groups * count)
     if images == 0:
@@ -50,14 +65,13 @@ def write_sums(out: Tensor, samples: StoredSamples, source: Tensor) -> None:
             f"{LONGEST_SORT}. Sample it in several calls."
         )
     if batch <= images:
-        _sort_and_gather(out, samples, source)
+        yield slice(None), samples
         return
     for first in starts_of(batch, images):
         part = slice(first, first + images)
         keys, records = samples.keys[part], samples.records[part]
         shape = (keys.shape[0], groups, count)
-        some = dataclasses.replace(samples, shape=shape, keys=keys, records=records)
-        _sort_and_gather(out[part], some, source[part])
+        yield part, dataclasses.replace(samples, shape=shape, keys=keys, records=records)
 
 
 def _sort_and_gather(out: Tensor, samples: StoredSamples, source: Tensor) -> None:
@@ -114,10 +128,14 @@ def _gather(out: Tensor, samples: StoredSamples, source: Tensor, index: CellInde
         THREADS_PER_PIXEL=split.threads_per_pixel,
         THREADS=32 * warps,
         OUT_PLANAR=out_is_planar,
-        UNROLL=min(NUMBERS_IN_FLIGHT // split.vector, STEPS_IN_FLIGHT) if samples.axes else 1,
+        UNROLL=steps_in_flight(split.vector) if samples.axes else 1,
         num_warps=warps,
         max_registers=_max_registers(samples, source, short_rows),
     )
+
+
+def steps_in_flight(vector: int) -> int:
+    return min(NUMBERS_IN_FLIGHT // vector, STEPS_IN_FLIGHT)
 
 
 def _max_registers(samples: StoredSamples, source: Tensor, short_rows: bool) -> int:
@@ -145,11 +163,12 @@ def _add_crowd(
 
 
 @triton.jit
-def _add_cells(
+def add_cells(
     upper: tl.tensor,
     lower: tl.tensor,
     cell: tl.tensor,
     mask: tl.tensor,
+    left_mask: tl.tensor,
     plane: SortedPlane,
     LAYER: tl.constexpr,
     FORMAT: tl.constexpr,
@@ -167,7 +186,7 @@ def _add_cells(
     begin, length = load_range(plane.ranges_ptr, cell, mask)
     left_begin, left_length = tl.zeros_like(begin), tl.zeros_like(length)
     if AXES > 0:
-        left_begin, left_length = load_range(plane.ranges_ptr, cell - 1, mask)
+        left_begin, left_length = load_range(plane.ranges_ptr, cell - 1, left_mask)
 
     # First the cell's own samples and then its neighbour's, unless they are crowded.
     own, left = tl.where(length < CROWD, length, 0), tl.where(left_length < CROWD, left_length, 0)
@@ -276,8 +295,20 @@ def gather_sorted_kernel(
             pixel = (block * strip + step) * BLOCK_SIZE + column
             mask = (pixel < pixels) & (channel < CHANNELS)
             cell = plane_index * cells + pixel
-            total, _ = _add_cells(
-                zero, zero, cell, mask, plane, 0, FORMAT, AXES, REPEAT, GROUPS, CHANNELS, UNROLL
+            total, _ = add_cells(
+                zero,
+                zero,
+                cell,
+                mask,
+                mask,
+                plane,
+                0,
+                FORMAT,
+                AXES,
+                REPEAT,
+                GROUPS,
+                CHANNELS,
+                UNROLL,
             )
             pixel = pixel[:, None]
             offset = element_offset(image, pixel, out_channel, pixels, ALL_CHANNELS, OUT_PLANAR)
@@ -296,10 +327,11 @@ def gather_sorted_kernel(
             mask = column_mask & (y < height)
             upper, lower = zero, zero
             for layer in tl.static_range(AXES - 1):
-                upper, lower = _add_cells(
+                upper, lower = add_cells(
                     upper,
                     lower,
                     plane_index * cells + padded_index(x, y, z - layer, height, width, AXES),
+                    mask,
                     mask,
                     plane,
                     layer,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
@@ -51,13 +52,25 @@ def dcnv4(
         (N, H_out, W_out, C), contiguous, in ``value``'s dtype.
     """
     checks.tensors(value=value, offset_mask=offset_mask)
-    checks.at_least("groups", 1, groups)
     if under_autocast(value):
         offset_mask = autocast_coordinates(offset_mask, value)
-    return OPERATOR(
-        backend,
-        value,
-        offset_mask,
+    window = (kernel_size, stride, padding, dilation)
+    options = plain_options(*window, groups, offset_scale, remove_center)
+    return OPERATOR(backend, value, offset_mask, *options)
+
+
+def plain_options(
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int],
+    padding: int | Sequence[int],
+    dilation: int | Sequence[int],
+    groups: int,
+    offset_scale: float,
+    remove_center: bool | int,
+) -> tuple[Any, ...]:
+    """As `OPTIONS` describes them."""
+    checks.at_least("groups", 1, groups)
+    return (
         pair("kernel_size", kernel_size),
         pair("stride", stride),
         pair("padding", padding),
@@ -106,9 +119,9 @@ class DCNv4Function:
         )
 
 
-def check_arguments(
+def check_window(
+    name: str,
     value: Tensor,
-    offset_mask: Tensor,
     kernel_size: Sequence[int],
     stride: Sequence[int],
     padding: Sequence[int],
@@ -116,13 +129,11 @@ def check_arguments(
     groups: int,
     offset_scale: float,
     remove_center: bool,
-) -> list[Output]:
-    checks.same_device(value=value, offset_mask=offset_mask)
-    checks.floating("value", value)
-    checks.dtype("offset_mask", offset_mask, "value", value.dtype, or_float32=True)
-    checks.dimensions("value", value, {4: "(N, H, W, C)"})
-    checks.dimensions("offset_mask", offset_mask, {4: "(N, H_out, W_out, groups * K * 3)"})
-    checks.has_pixels("value", value, value.shape[1:3])
+) -> tuple[Output, int]:
+    """Checks the image of that name, and the options. Returns the output, and a group's taps."""
+    checks.floating(name, value)
+    checks.dimensions(name, value, {4: "(N, H, W, C)"})
+    checks.has_pixels(name, value, value.shape[1:3])
     checks.divides("groups", groups, channels=value.shape[3])
     size = output_size(value.shape[1:3], kernel_size, stride, padding, dilation)
     if not -math.inf < offset_scale < math.inf:
@@ -133,31 +144,38 @@ def check_arguments(
         raise checks.ArgumentError(
             "`remove_center` leaves a 1x1 kernel with no tap. Turn it off, or use a larger kernel."
         )
+    return Output((value.shape[0], *size, value.shape[3]), value.dtype), taps
+
+
+def check_arguments(value: Tensor, offset_mask: Tensor, *options: Any) -> list[Output]:
+    checks.same_device(value=value, offset_mask=offset_mask)
+    output, taps = check_window("value", value, *options)
+    *_, groups, _, _ = options
+    checks.dtype("offset_mask", offset_mask, "value", value.dtype, or_float32=True)
+    checks.dimensions("offset_mask", offset_mask, {4: "(N, H_out, W_out, groups * K * 3)"})
     because = "it needs one row for each image and output pixel. Predict it at that size"
-    checks.shape("offset_mask", offset_mask, (value.shape[0], *size, offset_mask.shape[3]), because)
+    checks.shape("offset_mask", offset_mask, (*output.shape[:3], offset_mask.shape[3]), because)
     if offset_mask.shape[3] < groups * taps * 3:
         raise checks.ArgumentError(
             f"`offset_mask` has rows of {offset_mask.shape[3]} values, but {groups * taps * 3} are "
             f"needed: x, y and a weight for each of {taps} taps in each of {groups} groups. Widen "
             "the layer that predicts it."
         )
-    return [Output((value.shape[0], *size, value.shape[3]), value.dtype)]
+    return [output]
 
 
+OPTIONS = [
+    "int[2] kernel_size",
+    "int[2] stride",
+    "int[2] padding",
+    "int[2] dilation",
+    "int groups",
+    "float offset_scale",
+    "bool remove_center",
+]
 OPERATOR = Operator(
     "dcnv4",
-    Signature(
-        differentiable=["Tensor value", "Tensor offset_mask"],
-        constants=[
-            "int[2] kernel_size",
-            "int[2] stride",
-            "int[2] padding",
-            "int[2] dilation",
-            "int groups",
-            "float offset_scale",
-            "bool remove_center",
-        ],
-    ),
+    Signature(differentiable=["Tensor value", "Tensor offset_mask"], constants=OPTIONS),
     check_arguments=check_arguments,
     reference=reference,
     kernels="inbounds.ops.dcnv4.kernels",

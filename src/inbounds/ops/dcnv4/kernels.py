@@ -1,4 +1,8 @@
-"""dcnv4's Triton kernels. A program never spans two images."""
+"""The Triton kernels of dcnv4 and dcnv3. A program never spans two images.
+
+dcnv3 has the taps' weights in a tensor of their own. Where that is None, as for dcnv4, each group's
+weights follow its offsets.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,13 +23,7 @@ from inbounds.scatter.samples import StoredSamples, store_arguments
 
 
 def forward(out: Tensor, value: Tensor, offset_mask: Tensor, *options: Any) -> None:
-    shared = _shared_arguments(value, offset_mask, *options)
-    batch, out_height, out_width, channels = out.shape
-    groups = shared["GROUPS"]
-    block = bilinear.block_shape(value, channels // groups, backward=False)
-    blocks = cdiv(out_height * out_width * groups, block["BLOCK_SIZE"])
-    channel_blocks = cdiv(channels // groups, block["BLOCK_CHANNELS"])
-    launch(dcnv4_forward_kernel, batch * blocks * channel_blocks, out_ptr=out, **shared, **block)
+    sample(out, value, offset_mask, None, *options)
 
 
 def backward(
@@ -35,8 +33,31 @@ def backward(
     offset_mask: Tensor,
     *options: Any,
 ) -> None:
-    grad_value, grad_offset_mask = gradients
-    shared = _shared_arguments(value, offset_mask, *options)
+    write_gradients([*gradients, None], grad_out, value, offset_mask, None, *options)
+
+
+def sample(
+    out: Tensor, value: Tensor, offsets: Tensor, weights: Tensor | None, *options: Any
+) -> None:
+    shared = _shared_arguments(value, offsets, weights, *options)
+    batch, out_height, out_width, channels = out.shape
+    groups = shared["GROUPS"]
+    block = bilinear.block_shape(value, channels // groups, backward=False)
+    blocks = cdiv(out_height * out_width * groups, block["BLOCK_SIZE"])
+    channel_blocks = cdiv(channels // groups, block["BLOCK_CHANNELS"])
+    launch(dcnv4_forward_kernel, batch * blocks * channel_blocks, out_ptr=out, **shared, **block)
+
+
+def write_gradients(
+    gradients: Sequence[Tensor | None],
+    grad_out: Tensor,
+    value: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    *options: Any,
+) -> None:
+    grad_value, grad_offsets, grad_weights = gradients
+    shared = _shared_arguments(value, offsets, weights, *options)
     grad_out = aligned_contiguous(grad_out).flatten(1, 2)
     batch, pixels, channels = grad_out.shape
     groups, taps = shared["GROUPS"], shared["TAPS"]
@@ -46,14 +67,15 @@ def backward(
         shape, size = (batch, groups, pixels * taps), tuple(value.shape[1:3])
         samples = StoredSamples.empty(value, shape, size, weighted=True, repeat=taps)
         samples = with_tickets(grad_value.flatten(1, 2), samples)
-    if grad_offset_mask is not None:
-        grad_offset_mask[..., groups * taps * 3 :].zero_()
+    if grad_offsets is not None and weights is None:
+        grad_offsets[..., groups * taps * 3 :].zero_()
 
     block = bilinear.block_shape(value, channels // groups, backward=True)
     launch(
         dcnv4_backward_kernel,
         batch * groups * cdiv(pixels * taps, block["BLOCK_SIZE"]),
-        grad_offset_mask_ptr=grad_offset_mask,
+        grad_offsets_ptr=grad_offsets,
+        grad_weights_ptr=grad_weights,
         **store_arguments(samples),
         grad_out_ptr=grad_out,
         **shared,
@@ -65,7 +87,8 @@ def backward(
 
 def _shared_arguments(
     value: Tensor,
-    offset_mask: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
     kernel_size: Sequence[int],
     stride: Sequence[int],
     padding: Sequence[int],
@@ -76,15 +99,16 @@ def _shared_arguments(
 ) -> dict[str, Any]:
     """The arguments that both kernels take."""
     _, height, width, _ = value.shape
-    _, out_height, out_width, row_length = offset_mask.shape
+    _, out_height, out_width, row_length = offsets.shape
     return {
         "value_ptr": aligned_contiguous(value),
-        "offset_mask_ptr": offset_mask.contiguous(),
+        "offsets_ptr": offsets.contiguous(),
+        "weights_ptr": None if weights is None else weights.contiguous(),
         "height": height,
         "width": width,
         "out_width": out_width,
         "pixels": out_height * out_width,
-        "offset_mask_pixel_stride": row_length,
+        "offsets_pixel_stride": row_length,
         **window_constants(kernel_size, stride, padding, dilation),
         "SCALE": offset_scale,
         "TAPS": kernel_size[0] * kernel_size[1] - remove_center,
@@ -109,8 +133,31 @@ def _position_along(
 
 
 @triton.jit
+def _find_group(
+    offsets_ptr: tl.tensor,
+    weights_ptr: tl.tensor,
+    pixel: tl.tensor,
+    group: tl.tensor,
+    offsets_pixel_stride: tl.tensor,
+    TAPS: tl.constexpr,
+    GROUPS: tl.constexpr,
+) -> tl.tuple:
+    """Pointers to a group's first offset and first weight, and how far each is into its tensor."""
+    if weights_ptr is None:
+        first_offset = pixel * offsets_pixel_stride + group * (TAPS * 3)
+        first_weight = first_offset + 2 * TAPS
+        factors_ptr = offsets_ptr + first_offset + 2 * TAPS
+    else:
+        first_weight = (pixel * GROUPS + group) * TAPS
+        first_offset = 2 * first_weight
+        factors_ptr = weights_ptr + first_weight
+    return offsets_ptr + first_offset, factors_ptr, first_offset, first_weight
+
+
+@triton.jit
 def _load_tap(
-    group_ptr: tl.tensor,
+    pairs_ptr: tl.tensor,
+    factors_ptr: tl.tensor,
     tap: tl.tensor,
     x: tl.tensor,
     y: tl.tensor,
@@ -123,10 +170,10 @@ def _load_tap(
     TAPS: tl.constexpr,
     FLOAT: tl.constexpr,
 ) -> tl.tuple:
-    """The location and weight of one tap of output pixel (x, y), from its group's offsets."""
-    dx = tl.load(group_ptr + 2 * tap, mask, other=0.0).to(FLOAT)
-    dy = tl.load(group_ptr + 2 * tap + 1, mask, other=0.0).to(FLOAT)
-    weight = tl.load(group_ptr + 2 * TAPS + tap, mask, other=0.0).to(FLOAT)
+    """The location and weight of one tap of output pixel (x, y), from those of its group."""
+    dx = tl.load(pairs_ptr + 2 * tap, mask, other=0.0).to(FLOAT)
+    dy = tl.load(pairs_ptr + 2 * tap + 1, mask, other=0.0).to(FLOAT)
+    weight = tl.load(factors_ptr + tap, mask, other=0.0).to(FLOAT)
 
     ROWS: tl.constexpr = WINDOW_Y.kernel_size
     COLUMNS: tl.constexpr = WINDOW_X.kernel_size
@@ -142,12 +189,13 @@ def _load_tap(
 def dcnv4_forward_kernel(
     out_ptr: tl.tensor,
     value_ptr: tl.tensor,
-    offset_mask_ptr: tl.tensor,
+    offsets_ptr: tl.tensor,
+    weights_ptr: tl.tensor,
     height: tl.int32,
     width: tl.int32,
     out_width: tl.int32,
     pixels: tl.int64,
-    offset_mask_pixel_stride: tl.int64,
+    offsets_pixel_stride: tl.int64,
     WINDOW_Y: tl.constexpr,
     WINDOW_X: tl.constexpr,
     SCALE: tl.constexpr,
@@ -165,14 +213,28 @@ def dcnv4_forward_kernel(
     pixel, x, y, group = output_pixels(block, out_width, GROUPS, BLOCK_SIZE)
     mask = pixel < pixels
     pixel += image * pixels
-    group_ptr = offset_mask_ptr + pixel * offset_mask_pixel_stride + group * (TAPS * 3)
+    pairs_ptr, factors_ptr, _, _ = _find_group(
+        offsets_ptr, weights_ptr, pixel, group, offsets_pixel_stride, TAPS, GROUPS
+    )
     plane_ptr = value_ptr + (image * height * width * GROUPS + group) * CHANNELS
     channel = channel_block.to(tl.int32) * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)
 
     total = tl.zeros((BLOCK_SIZE, BLOCK_CHANNELS), FLOAT)
     for tap in tl.range(TAPS, loop_unroll_factor=3):
         at, weight = _load_tap(
-            group_ptr, tap, x, y, mask, height, width, WINDOW_Y, WINDOW_X, SCALE, TAPS, FLOAT
+            pairs_ptr,
+            factors_ptr,
+            tap,
+            x,
+            y,
+            mask,
+            height,
+            width,
+            WINDOW_Y,
+            WINDOW_X,
+            SCALE,
+            TAPS,
+            FLOAT,
         )
         total = add_samples(
             total, plane_ptr, at, weight, channel, height, width, CHANNELS, GROUPS * CHANNELS
@@ -184,19 +246,21 @@ def dcnv4_forward_kernel(
 
 @kernel
 def dcnv4_backward_kernel(
-    grad_offset_mask_ptr: tl.tensor,
+    grad_offsets_ptr: tl.tensor,
+    grad_weights_ptr: tl.tensor,
     keys_ptr: tl.tensor,
     records_ptr: tl.tensor,
     lengths_ptr: tl.tensor,
     tickets_ptr: tl.tensor,
     grad_out_ptr: tl.tensor,
     value_ptr: tl.tensor,
-    offset_mask_ptr: tl.tensor,
+    offsets_ptr: tl.tensor,
+    weights_ptr: tl.tensor,
     height: tl.int32,
     width: tl.int32,
     out_width: tl.int32,
     pixels: tl.int64,
-    offset_mask_pixel_stride: tl.int64,
+    offsets_pixel_stride: tl.int64,
     WINDOW_Y: tl.constexpr,
     WINDOW_X: tl.constexpr,
     SCALE: tl.constexpr,
@@ -213,10 +277,23 @@ def dcnv4_backward_kernel(
     pixel, x, y, tap = output_pixels(block, out_width, TAPS, BLOCK_SIZE)
     mask = pixel < pixels
     pixel += image * pixels
-    group_offset = pixel * offset_mask_pixel_stride + group * (TAPS * 3)
-    group_ptr = offset_mask_ptr + group_offset
+    pairs_ptr, factors_ptr, first_offset, first_weight = _find_group(
+        offsets_ptr, weights_ptr, pixel, group, offsets_pixel_stride, TAPS, GROUPS
+    )
     at, weight = _load_tap(
-        group_ptr, tap, x, y, mask, height, width, WINDOW_Y, WINDOW_X, SCALE, TAPS, FLOAT
+        pairs_ptr,
+        factors_ptr,
+        tap,
+        x,
+        y,
+        mask,
+        height,
+        width,
+        WINDOW_Y,
+        WINDOW_X,
+        SCALE,
+        TAPS,
+        FLOAT,
     )
 
     if keys_ptr is not None:
@@ -236,7 +313,7 @@ def dcnv4_backward_kernel(
             width,
         )
 
-    if grad_offset_mask_ptr is not None:
+    if grad_offsets_ptr is not None or grad_weights_ptr is not None:
         plane_ptr = value_ptr + (image * height * width * GROUPS + group) * CHANNELS
         grad_x, grad_y, grad_weight = sample_gradients(
             grad_out_ptr=grad_out_ptr + (pixel * GROUPS + group) * CHANNELS,
@@ -249,7 +326,10 @@ def dcnv4_backward_kernel(
             PIXEL_STRIDE=GROUPS * CHANNELS,
             BLOCK_CHANNELS=BLOCK_CHANNELS,
         )
-        grad_group_ptr = grad_offset_mask_ptr + group_offset
-        tl.store(grad_group_ptr + 2 * tap, grad_x * SCALE, mask)
-        tl.store(grad_group_ptr + 2 * tap + 1, grad_y * SCALE, mask)
-        tl.store(grad_group_ptr + 2 * TAPS + tap, grad_weight, mask)
+        if grad_offsets_ptr is not None:
+            tl.store(grad_offsets_ptr + first_offset + 2 * tap, grad_x * SCALE, mask)
+            tl.store(grad_offsets_ptr + first_offset + 2 * tap + 1, grad_y * SCALE, mask)
+        if weights_ptr is None:
+            tl.store(grad_offsets_ptr + first_weight + tap, grad_weight, mask)
+        elif grad_weights_ptr is not None:
+            tl.store(grad_weights_ptr + first_weight + tap, grad_weight, mask)

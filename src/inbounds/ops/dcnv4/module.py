@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from inbounds.ops.dcnv4.function import dcnv4
+from inbounds.ops.dcnv4.gate import blend_with_centres
 from inbounds.runtime import checks
 from inbounds.runtime.window import output_size
 
@@ -118,12 +119,7 @@ class DCNv4(nn.Module):
             remove_center=bool(self.remove_center),
         )
         if self.center_feature_scale:
-            gate = functional.linear(
-                out, self.center_feature_scale_proj_weight, self.center_feature_scale_proj_bias
-            )
-            gate = gate.sigmoid().unsqueeze(-1).expand(-1, -1, -1, -1, self.group_channels)
-            gate = gate.flatten(3)
-            out = out * (1 - gate) + self._at_centres(value) * gate
+            out = blend_with_centres(self, out, self._at_centres(value), context=out)
         out = out.flatten(1, 2)
         return out if self.without_pointwise else self.output_proj(out)
 

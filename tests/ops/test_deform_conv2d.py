@@ -204,3 +204,12 @@ def test_a_scaled_loss_overflows_no_float32_parameter_under_autocast(target, gro
 
     with pytest.raises(inbounds.ArgumentError, match=r"`weight` is torch\.float32"):
         forward(*inputs)
+
+
+def test_a_wrong_size_is_named_before_a_wrong_dtype_and_in_torchvisions_words():
+    layer = inbounds.DeformConv2d(2, 2, 3, padding=1)
+    x, offset, mask = (torch.ones(1, n, 4, 4, dtype=torch.float64) for n in (2, 18, 9))
+    with pytest.raises(RuntimeError, match="the shape of the offset"):
+        layer(x, offset[:, :2])
+    with pytest.raises(RuntimeError, match=r"mask.shape\[1\] is not valid"):
+        layer(x, offset, mask[:, :2])

@@ -66,8 +66,9 @@ def table(monkeypatch):
 
 @pytest.fixture
 def packages(tmp_path, monkeypatch):
-    """Hides any real DCNv4 and ash. Files written through it can be imported instead."""
-    hidden = {"DCNv4", "ash", "library"}
+    """Hides the real libraries. Files written through it can be imported instead."""
+    hidden = {"DCNv3", "DCNv4", "MultiScaleDeformableAttention", "ash", "library"}
+    hidden |= {"groundingdino", "mmcv", "transformers"}
 
     def imported():
         return [name for name in sys.modules if name.partition(".")[0] in hidden]

@@ -1,12 +1,14 @@
 """For each row of the table of routes, by its target: a call that the row must take."""
 
 import importlib
+import pkgutil
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import torch
 import torchvision
 
+from tests.patching import libraries
 from tests.patching.helpers import sample
 
 
@@ -68,3 +70,23 @@ EXAMPLES = {
     "DCNv4": Example(dcnv4_layer, "DCNv4 (stand-in)"),
     "ash.grid:SparseDenseGrid.query": Example(ash_query, "ash.SparseDenseGrid.query", ASH),
 }
+
+
+def _calling(target, arguments):
+    def call(device):
+        return pkgutil.resolve_name(target)(*arguments(device))
+
+    return call
+
+
+for _target, (_arguments, _files) in libraries.ENTRY_POINTS.items():
+    _label = _target.replace(":", ".").replace("functions.flash_deform_attn_func.", "")
+    EXAMPLES[_target] = Example(_calling(_target, _arguments), _label, _files)
+
+for _module, _function, _files in (
+    ("DCNv3", "dcnv3_forward", {}),
+    ("MultiScaleDeformableAttention", "ms_deform_attn_forward", {}),
+    ("groundingdino._C", "ms_deform_attn_forward", {"groundingdino/__init__.py": ""}),
+):
+    _call = EXAMPLES[f"{_module}:{_function}"].call
+    EXAMPLES[_module] = Example(_call, f"{_module} (stand-in)", _files)

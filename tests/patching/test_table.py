@@ -58,7 +58,7 @@ def test_a_row_that_is_skipped_or_undone_takes_nothing(route, example, device, r
     routed.clear()
     with inbounds.patch(skip=route.name) as patch:
         if isinstance(route, ModuleRoute):
-            with pytest.raises(ModuleNotFoundError):
+            with pytest.raises(ImportError):
                 example.call(device)
         else:
             example.call(device)
@@ -108,10 +108,17 @@ def test_where_dcnv4_is_not_installed_its_import_paths_give_ours(packages):
         from DCNv4.modules.dcnv4 import DCNv4 as Layer
 
         assert DCNv4.DCNv4 is Layer is inbounds.DCNv4 and DCNv4Function is inbounds.DCNv4Function
-        with pytest.raises(ImportError, match="has no `FlashDeformAttn`"):
-            from DCNv4 import FlashDeformAttn  # noqa: F401
+        assert DCNv4.modules.flash_deform_attn.FlashDeformAttn is inbounds.FlashDeformAttn
+        assert DCNv4.functions.FlashDeformAttnFunction is DCNv4.FlashDeformAttnFunction
+        assert DCNv4.ext.dcnv4_forward and not hasattr(DCNv4, "anything_else")
     assert importlib.util.find_spec("DCNv4").origin is None and "DCNv4" not in sys.modules
     assert inbounds.dcnv4.__code__ is code
+
+
+def test_what_a_stand_in_lacks_is_named(table, packages):
+    table(ModuleRoute("library", "library", modules={"library": {}}, lacks=("Ray*",)))
+    with inbounds.patch(), pytest.raises(ImportError, match="has no `RayCaster`"):
+        from library import RayCaster  # noqa: F401
 
 
 @pytest.mark.parametrize("imported_first", [False, True])

@@ -18,3 +18,15 @@ def on_cuda_or_in_half(input: Any, *args: object, **kwargs: object) -> bool:
     return (
         getattr(input, "is_cpu", False) and input.is_floating_point() and input.dtype.itemsize == 2
     )
+
+
+def is_bilinear_on_cuda(
+    value: Any,
+    value_spatial_shapes: object,
+    sampling_locations: object,
+    attention_weights: object,
+    num_points_list: object,
+    method: str = "default",
+) -> bool:
+    """transformers' "discrete" method takes the nearest pixel instead."""
+    return method == "default" and on_cuda(value)

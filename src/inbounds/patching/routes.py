@@ -5,11 +5,9 @@ without importing torch. A new row needs an entry in `tests/patching/examples.py
 """
 
 from inbounds.patching.conditions import on_cuda, on_cuda_or_in_half
+from inbounds.patching.family.routes import FAMILY
 from inbounds.patching.repeatable import REPEATABLE
-from inbounds.patching.rows import FunctionRoute, ModuleRoute, Route
-
-_DCNV4_LAYER = {"DCNv4": "inbounds.ops.dcnv4:DCNv4"}
-_DCNV4_FUNCTION = {"DCNv4Function": "inbounds.ops.dcnv4:DCNv4Function"}
+from inbounds.patching.rows import FunctionRoute, Route
 
 ROUTES: tuple[Route, ...] = (
     FunctionRoute(
@@ -25,30 +23,12 @@ ROUTES: tuple[Route, ...] = (
         when=on_cuda,
     ),
     FunctionRoute(
-        "dcnv4",
-        "DCNv4.functions.dcnv4_func:DCNv4Function.apply",
-        ours="inbounds.ops.dcnv4:DCNv4Function.apply",
-        label="DCNv4.DCNv4Function.apply",
-    ),
-    ModuleRoute(
-        "dcnv4",
-        "DCNv4",
-        modules={
-            "DCNv4": _DCNV4_LAYER | _DCNV4_FUNCTION,
-            "DCNv4.modules": _DCNV4_LAYER,
-            "DCNv4.modules.dcnv4": _DCNV4_LAYER | _DCNV4_FUNCTION,
-            "DCNv4.functions": _DCNV4_FUNCTION,
-            "DCNv4.functions.dcnv4_func": _DCNV4_FUNCTION,
-        },
-        lacks=("FlashDeformAttn*", "ext"),
-        counted=("inbounds.ops.dcnv4:dcnv4",),
-    ),
-    FunctionRoute(
         "sparse_grid",
         "ash.grid:SparseDenseGrid.query",
         ours="inbounds.patching.torch_ash:query",
         label="ash.SparseDenseGrid.query",
         optional=True,  # other packages are called ash too
     ),
+    *FAMILY,
     *REPEATABLE,
 )

@@ -84,6 +84,7 @@ class ModuleRoute:
         lacks: patterns of upstream's names that we do not have. Using one gives an error that
             says so.
         counted: our functions whose calls count as the route's, once the stand-in is imported.
+        version: what the packaging tools then report, for code that asks them.
     """
 
     name: str
@@ -92,6 +93,7 @@ class ModuleRoute:
     modules: Mapping[str, Mapping[str, Reference]]
     lacks: tuple[str, ...] = ()
     counted: tuple[Reference, ...] = ()
+    version: str | None = None
 
 
 Route = AtenRoute | FunctionRoute | ModuleRoute

@@ -103,20 +103,27 @@ class DCNv4Function:
         remove_center: int,
     ) -> Tensor:
         """``im2col_step`` is accepted and has no effect: any batch size works."""
-        checks.tensors(input=input)
-        because = "its last size must be `group` times `group_channels`. Pass it channels last"
-        checks.shape("input", input, (*input.shape[:-1], group * group_channels), because)
+        window = (kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w, dilation_h, dilation_w)
+        numbers = (*window, group, group_channels, offset_scale)
+        *options, groups, scale, has_no_centre = upstream_options(input, numbers, remove_center)
         return dcnv4(
             input,
             offset_mask,
-            (kernel_h, kernel_w),
-            (stride_h, stride_w),
-            (pad_h, pad_w),
-            (dilation_h, dilation_w),
-            groups=group,
-            offset_scale=offset_scale,
-            remove_center=bool(remove_center),
+            *options,
+            groups=groups,
+            offset_scale=scale,
+            remove_center=has_no_centre,
         )
+
+
+def upstream_options(input: Tensor, numbers: Sequence[Any], remove_center: int) -> tuple[Any, ...]:
+    """`plain_options` of the eleven numbers that DCNv3's and DCNv4's own functions take."""
+    *window, group, group_channels, offset_scale = numbers
+    checks.tensors(input=input)
+    because = "its last size must be `group` times `group_channels`. Pass it channels last"
+    checks.shape("input", input, (*input.shape[:-1], group * group_channels), because)
+    kernel_size, stride, padding, dilation = zip(window[0::2], window[1::2], strict=True)
+    return plain_options(kernel_size, stride, padding, dilation, group, offset_scale, remove_center)
 
 
 def check_window(

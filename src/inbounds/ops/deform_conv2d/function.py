@@ -87,8 +87,6 @@ def check_arguments(
 ) -> list[Output]:
     checks.same_device(input=input, offset=offset, mask=mask, weight=weight, bias=bias)
     checks.floating("input", input)
-    for name, tensor in (("offset", offset), ("mask", mask), ("weight", weight), ("bias", bias)):
-        checks.dtype(name, tensor, "input", input.dtype, or_float32=True)
     checks.dimensions("input", input, {4: "(N, C, H, W)"})
     checks.dimensions("weight", weight, {4: "(C_out, C / groups, kH, kW)"})
     checks.dimensions("offset", offset, {4: "(N, offset_groups * kH * kW * 2, H_out, W_out)"})
@@ -106,16 +104,22 @@ def check_arguments(
     if offset_groups == 0 or offset.shape[1] % (2 * taps) or channels % offset_groups:
         raise checks.ArgumentError(
             f"`offset` has {offset.shape[1]} channels, but each offset group needs {2 * taps}: "
-            f"(y, x) for each of {taps} taps. Pass {2 * taps} times a divisor of the input's "
-            f"{channels} channels."
+            f"(y, x) for each of {taps} taps. Change the shape of the offset to {2 * taps} times a "
+            f"divisor of the input's {channels} channels."
         )
     because = "it needs one entry for each image and output pixel. Predict it at that size"
     checks.shape("offset", offset, (batch, offset.shape[1], *size), because)
     if mask is not None:
         because = "it needs one factor for each (y, x) pair of `offset`. Predict it at that size"
+        if mask.dim() == 4 and mask.shape[1] != offset_groups * taps:
+            because = f"mask.shape[1] is not valid, since {because}"  # torchvision's tests ask so
         checks.shape("mask", mask, (batch, offset_groups * taps, *size), because)
     if bias is not None:
         checks.shape("bias", bias, (outputs,), "pass one value for each filter of `weight`")
+
+    # Last, since torchvision too complains of a size first.
+    for name, tensor in (("offset", offset), ("mask", mask), ("weight", weight), ("bias", bias)):
+        checks.dtype(name, tensor, "input", input.dtype, or_float32=True)
     return [Output((batch, outputs, *size), input.dtype)]
 
 

@@ -56,20 +56,26 @@ def ms_deform_attn(
         >>> ms_deform_attn(value, [(8, 8), (4, 4)], None, locations, weights).shape
         torch.Size([1, 5, 32])
     """
-    checks.tensors(
-        value=value, sampling_locations=sampling_locations, attention_weights=attention_weights
-    )
-    if under_autocast(value):
-        sampling_locations = autocast_coordinates(sampling_locations, value)
-        attention_weights = autocast_coordinates(attention_weights, value)
-    return OPERATOR(
-        backend,
-        value,
-        sampling_locations,
-        attention_weights,
-        *levels.as_tensors(value, spatial_shapes, level_start_index),
-        () if points_per_level is None else tuple(map(int, points_per_level)),
-    )
+    arguments = (value, spatial_shapes, level_start_index, sampling_locations, attention_weights)
+    return OPERATOR(backend, *operands(*arguments, points_per_level))
+
+
+def operands(
+    value: Tensor,
+    shapes: levels.Shapes,
+    starts: levels.Starts,
+    locations: Tensor,
+    weights: Tensor,
+    points_per_level: Sequence[int] | None = None,
+    *,
+    widen: bool = False,
+) -> tuple[Any, ...]:
+    """The operator's arguments. With `widen`, dtypes are mixed as they may be under autocast."""
+    checks.tensors(value=value, sampling_locations=locations, attention_weights=weights)
+    if widen or under_autocast(value):
+        locations, weights = (autocast_coordinates(t, value) for t in (locations, weights))
+    counts = () if points_per_level is None else tuple(map(int, points_per_level))
+    return value, locations, weights, *levels.as_tensors(value, shapes, starts), counts
 
 
 def check_arguments(

@@ -1,13 +1,14 @@
 """Standing in for a package that is not installed."""
 
+import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from functools import partial
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import NoReturn
+from typing import Any
 
 from inbounds._base.imports import Finder
 from inbounds.patching.install import redirect
@@ -28,6 +29,11 @@ def install(route: ModuleRoute, changes: ExitStack) -> Callable[[], None]:
 def is_stand_in(name: str) -> bool:
     """Whether the module of that name has been imported, and is one of ours."""
     return getattr(getattr(sys.modules.get(name), "__spec__", None), "origin", None) == ORIGIN
+
+
+def _metadata() -> ModuleType:
+    """Imported late, because `importlib.metadata` is slow to load."""
+    return importlib.import_module("inbounds.patching.install.metadata")
 
 
 class _StandIn(Finder):
@@ -53,7 +59,9 @@ class _StandIn(Finder):
     def exec_module(self, module: ModuleType) -> None:
         route = self.route
 
-        def missing(name: str) -> NoReturn:
+        def missing(name: str) -> ModuleType:
+            if f"{module.__name__}.{name}" in route.modules:  # upstream has imported these itself
+                return importlib.import_module(f"{module.__name__}.{name}")
             if any(fnmatchcase(name, pattern) for pattern in route.lacks):
                 raise ImportError(
                     f"inbounds stands in for {route.target} here, and has no `{name}`."
@@ -65,6 +73,15 @@ class _StandIn(Finder):
         for function in map(resolve, route.counted):
             if self.active and not redirect.is_redirected(function):
                 redirect.code(function, partial(counting, route.name), self.changes)
+        if self.active and route.version and module.__name__ == route.target:
+            _metadata().tell_pkg_resources(route.target, route.version, self.changes)
+
+    def find_distributions(self, context: Any = None) -> Iterator[Any]:
+        """`importlib.metadata` asks every finder. We answer only to our name, once imported."""
+        name, version = self.route.target, self.route.version
+        is_asked_for = (getattr(context, "name", None) or "").lower() == name.lower()
+        if self.active and version and is_asked_for and is_stand_in(name):
+            yield _metadata().Distribution(name, version)
 
     def forget_modules(self) -> None:
         for name in filter(is_stand_in, self.route.modules):

@@ -26,7 +26,10 @@ def test_an_endless_unseeded_script_stops_at_its_limit(diagnosis, tmp_path, limi
     [
         ("import no_such_module", "No module named 'no_such_module'"),
         ("import torch\ntorch.ones(2) @ torch.ones(3)", "inconsistent tensor size"),
-        ("import sys, torch\ntorch.ones(2)\nsys.exit('\\x1b[2Jno data\\x07')", "Error no data\\x07"),
+        (
+            "import sys, torch\ntorch.ones(2)\nsys.exit('\\x1b[2Jno data\\x07')",
+            "Error no data\\x07",
+        ),
     ],
 )
 def test_a_script_that_cannot_run_is_no_finding(diagnosis, source, error):

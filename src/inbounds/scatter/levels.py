@@ -13,7 +13,7 @@ from torch import Tensor
 
 from inbounds.kernels.bilinear import Location
 from inbounds.kernels.indexing import cdiv, divmod32
-from inbounds.kernels.levels import Level, levels_fit, load_level
+from inbounds.kernels.levels import Level, load_level
 from inbounds.runtime.launch import kernel, launch
 from inbounds.scatter import sorting
 from inbounds.scatter.crowds import sum_crowds
@@ -33,17 +33,13 @@ class LevelSamples(StoredSamples):
         return self.size[1]
 
 
-def write_sums(
-    out: Tensor, samples: StoredSamples, source: Tensor, shapes: Tensor, starts: Tensor
-) -> None:
+def write_sums(out: Tensor, samples: StoredSamples, source: Tensor, table: Tensor) -> None:
     """As `methods.write_sums`, for contiguous tensors. Pixels of no level become zero."""
     for part, some in sorting.parts_of(samples):
-        _sort_and_gather(out[part], some, source[part], shapes, starts)
+        _sort_and_gather(out[part], some, source[part], table)
 
 
-def _sort_and_gather(
-    out: Tensor, samples: StoredSamples, source: Tensor, shapes: Tensor, starts: Tensor
-) -> None:
+def _sort_and_gather(out: Tensor, samples: StoredSamples, source: Tensor, table: Tensor) -> None:
     batch, groups, count = samples.shape
     index = sort_by_cell(samples)
     crowds = sum_crowds(samples, source, index)
@@ -58,20 +54,18 @@ def _sort_and_gather(
     launch(
         gather_levels_kernel,
         blocks * batch * groups * split.channel_blocks,
-        any_alignment=("shapes_ptr", "starts_ptr"),
         order_ptr=index.order,
         ranges_ptr=index.ranges,
         records_ptr=samples.records,
         source_ptr=source,
         crowds_ptr=crowds,
         out_ptr=out,
-        shapes_ptr=shapes,
-        starts_ptr=starts,
+        table_ptr=table,
         count=count,
         pixels=samples.cells,
         blocks=blocks,
         strip=strip,
-        LEVELS=shapes.shape[0],
+        LEVELS=table.shape[0],
         FORMAT=samples.format,
         **samples.plane_constants(out.shape[2]),
         VECTOR=split.vector,
@@ -124,9 +118,7 @@ def _count_columns(level: Level, strip: tl.tensor) -> tl.tensor:
 @triton.jit
 def _find_level(
     column: tl.tensor,
-    shapes_ptr: tl.tensor,
-    starts_ptr: tl.tensor,
-    fit: tl.tensor,
+    table_ptr: tl.tensor,
     strip: tl.tensor,
     LEVELS: tl.constexpr,
 ) -> tl.tuple:
@@ -136,23 +128,21 @@ def _find_level(
     """
     number = tl.full(column.shape, LEVELS - 1, tl.int32)
     for later in range(LEVELS - 1, 0, -1):
-        columns = _count_columns(load_level(shapes_ptr, starts_ptr, later, fit), strip)
+        columns = _count_columns(load_level(table_ptr, later), strip)
         is_beyond = (number == later) & (column >= columns)
         number, column = number - is_beyond.to(tl.int32), column - tl.where(is_beyond, columns, 0)
-    return load_level(shapes_ptr, starts_ptr, number, fit), column
+    return load_level(table_ptr, number), column
 
 
 @triton.jit
 def _is_in_a_level(
     pixel: tl.tensor,
-    shapes_ptr: tl.tensor,
-    starts_ptr: tl.tensor,
-    fit: tl.tensor,
+    table_ptr: tl.tensor,
     LEVELS: tl.constexpr,
 ) -> tl.tensor:
     is_inside = pixel < 0
     for number in range(LEVELS):
-        height, width, start = load_level(shapes_ptr, starts_ptr, number, fit)
+        height, width, start = load_level(table_ptr, number)
         is_inside |= (pixel >= start) & (pixel < start + height.to(tl.int64) * width)
     return is_inside
 
@@ -165,8 +155,7 @@ def gather_levels_kernel(
     source_ptr: tl.tensor,
     crowds_ptr: tl.tensor,
     out_ptr: tl.tensor,
-    shapes_ptr: tl.tensor,
-    starts_ptr: tl.tensor,
+    table_ptr: tl.tensor,
     count: tl.int32,
     pixels: tl.int64,
     blocks: tl.int64,
@@ -203,16 +192,15 @@ def gather_levels_kernel(
     out_ptr += channel[:, None] + tl.arange(0, VECTOR)[None, :]
     zero = tl.zeros((THREADS, VECTOR), records_ptr.dtype.element_ty)
 
-    fit = levels_fit(shapes_ptr, starts_ptr, pixels, LEVELS)
     columns, covered = tl.zeros((), tl.int64), tl.zeros((), tl.int64)
     for number in range(LEVELS):
-        each = load_level(shapes_ptr, starts_ptr, number, fit)
+        each = load_level(table_ptr, number)
         columns += _count_columns(each, strip)
         covered += each.height.to(tl.int64) * each.width
 
     for first in range(first_block * BLOCK_SIZE, columns, blocks * BLOCK_SIZE):
         column_mask = (first + in_block < columns) & (channel < CHANNELS)
-        level, column = _find_level(first + in_block, shapes_ptr, starts_ptr, fit, strip, LEVELS)
+        level, column = _find_level(first + in_block, table_ptr, strip, LEVELS)
         line, x = divmod32(column, tl.maximum(level.width, 1))
 
         carried = zero
@@ -242,6 +230,6 @@ def gather_levels_kernel(
     if covered < pixels:
         for first in range(first_block * BLOCK_SIZE, pixels, blocks * BLOCK_SIZE):
             spare = first + in_block
-            is_spare = ~_is_in_a_level(spare, shapes_ptr, starts_ptr, fit, LEVELS)
+            is_spare = ~_is_in_a_level(spare, table_ptr, LEVELS)
             is_spare &= (spare < pixels) & (channel < CHANNELS)
             tl.store(out_ptr + spare[:, None] * (GROUPS * CHANNELS), zero, is_spare[:, None])

@@ -12,7 +12,7 @@ from inbounds.kernels import bilinear
 from inbounds.kernels.bilinear import add_samples, locate, sample_gradients
 from inbounds.kernels.indexing import cdiv, divmod32
 from inbounds.kernels.layout import aligned_contiguous
-from inbounds.kernels.levels import Level, levels_fit, load_level
+from inbounds.kernels.levels import Level, checked_table, levels_fit, load_level
 from inbounds.runtime.launch import kernel, launch
 from inbounds.scatter import levels, sorting
 from inbounds.scatter.levels import LevelSamples, store_level_sample
@@ -62,8 +62,7 @@ def backward(
         **block,
     )
     if samples is not None and grad_value is not None:
-        shapes, starts = shared["shapes_ptr"], shared["starts_ptr"]
-        levels.write_sums(grad_value.flatten(2), samples, grad_out, shapes, starts)
+        levels.write_sums(grad_value.flatten(2), samples, grad_out, shared["table_ptr"])
 
 
 def _shared_arguments(
@@ -78,12 +77,10 @@ def _shared_arguments(
     counts = points_per_level or [int(locations.shape[4])] * int(shapes.shape[0])
     ends = tuple(itertools.accumulate(counts))
     return {
-        "any_alignment": ("shapes_ptr", "starts_ptr"),
         "value_ptr": aligned_contiguous(value),
         "locations_ptr": locations.contiguous(),
         "weights_ptr": weights.contiguous(),
-        "shapes_ptr": shapes.contiguous(),
-        "starts_ptr": starts.contiguous(),
+        "table_ptr": checked_table(shapes, starts, value.shape[1]),
         "pixels": value.shape[1],
         "queries": locations.shape[1],
         "LEVELS": len(ends),
@@ -128,8 +125,7 @@ def attention_forward_kernel(
     value_ptr: tl.tensor,
     locations_ptr: tl.tensor,
     weights_ptr: tl.tensor,
-    shapes_ptr: tl.tensor,
-    starts_ptr: tl.tensor,
+    table_ptr: tl.tensor,
     pixels: tl.int64,
     queries: tl.int64,
     LEVELS: tl.constexpr,
@@ -152,10 +148,9 @@ def attention_forward_kernel(
     row += image * queries * HEADS
     channel = channel_block.to(tl.int32) * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)
 
-    fit = levels_fit(shapes_ptr, starts_ptr, pixels, LEVELS)
     total = tl.zeros((BLOCK_SIZE, BLOCK_CHANNELS), FLOAT)
     for tap in tl.range(TAPS, loop_unroll_factor=4):
-        level = load_level(shapes_ptr, starts_ptr, _level_of(tap, LEVEL_ENDS, LEVELS), fit)
+        level = load_level(table_ptr, _level_of(tap, LEVEL_ENDS, LEVELS))
         at, weight = _load_tap(locations_ptr, weights_ptr, row * TAPS + tap, mask, level, FLOAT)
         level_ptr = plane_ptr + level.start * PIXEL_STRIDE
         total = add_samples(
@@ -163,7 +158,7 @@ def attention_forward_kernel(
         )
 
     out_offset = (row * CHANNELS)[:, None] + channel[None, :]
-    total = tl.where(fit, total, float("nan"))
+    total = tl.where(levels_fit(table_ptr), total, float("nan"))
     tl.store(out_ptr + out_offset, total, mask[:, None] & (channel < CHANNELS)[None, :])
 
 
@@ -179,8 +174,7 @@ def attention_backward_kernel(
     value_ptr: tl.tensor,
     locations_ptr: tl.tensor,
     weights_ptr: tl.tensor,
-    shapes_ptr: tl.tensor,
-    starts_ptr: tl.tensor,
+    table_ptr: tl.tensor,
     pixels: tl.int64,
     queries: tl.int64,
     LEVELS: tl.constexpr,
@@ -200,8 +194,7 @@ def attention_backward_kernel(
     row = (image * queries + sample // TAPS) * HEADS + head
     index = row * TAPS + tap
 
-    fit = levels_fit(shapes_ptr, starts_ptr, pixels, LEVELS)
-    level = load_level(shapes_ptr, starts_ptr, _level_of(tap, LEVEL_ENDS, LEVELS), fit)
+    level = load_level(table_ptr, _level_of(tap, LEVEL_ENDS, LEVELS))
     at, weight = _load_tap(locations_ptr, weights_ptr, index, mask, level, FLOAT)
 
     if keys_ptr is not None:

@@ -25,6 +25,7 @@ parts:
       - file: book/use
       - file: book/repeat
       - file: book/repeatable
+      - file: book/family
       - file: book/operators
       - file: book/differences
       - file: book/diagnose

@@ -92,7 +92,7 @@ def deform_conv_backward_parameters(
     options = _options(_WIDTH_FIRST, numbers, named, input, offset, gradWeight)
     operands = (input, offset, gradWeight, None, None, *options)
     (grad_weight,) = OPERATOR.gradients((WEIGHT,), gradOutput, *operands)
-    scale = named["scale"] if "scale" in named else numbers[len(_WIDTH_FIRST)]
+    scale = named["scale"] if "scale" in named else numbers[_NEXT]
     gradWeight.add_(grad_weight, alpha=scale)
 
 
@@ -140,14 +140,15 @@ def modulated_deform_conv_backward(
 
 
 # The numbers that follow the tensors, in their order. They may be passed by name.
-_WIDTH_FIRST = ("kW", "kH", "dW", "dH", "padW", "padH", "dilationW", "dilationH")
-_WIDTH_FIRST += ("group", "deformable_group")
-_HEIGHT_FIRST = ("kernel_h", "kernel_w", "stride_h", "stride_w", "pad_h", "pad_w")
-_HEIGHT_FIRST += ("dilation_h", "dilation_w", "group", "deformable_group")
+_WIDTH_FIRST = "kW kH dW dH padW padH dilationW dilationH group deformable_group"
+_HEIGHT_FIRST = (
+    "kernel_h kernel_w stride_h stride_w pad_h pad_w dilation_h dilation_w group deformable_group"
+)
+_NEXT = 10  # the place of the one after those
 
 
 def _options(
-    names: tuple[str, ...],
+    names: str,
     numbers: tuple[int, ...],
     named: dict[str, int],
     input: Tensor,
@@ -155,16 +156,16 @@ def _options(
     weight: Tensor,
 ) -> tuple[tuple[int, int], ...]:
     """Stride, padding and dilation. We take the rest from the shapes, so those must agree."""
-    given = dict(zip(names, numbers, strict=False)) | named
-    *window, groups, offset_groups = (int(given[name]) for name in names)
+    given = dict(zip(names.split(), numbers, strict=False)) | named
+    *window, groups, offset_groups = (int(given[name]) for name in names.split())
     first, second = window[0::2], window[1::2]
-    axes = (second, first) if names is _WIDTH_FIRST else (first, second)
+    axes = (second, first) if names == _WIDTH_FIRST else (first, second)
     kernel_size, *options = zip(*axes, strict=True)
 
     checks.dimensions("input", input, {4: "(N, C, H, W)"})
     checks.divides("group", groups, channels=input.shape[1])
-    expected = (len(weight), input.shape[1] // groups, *kernel_size)
-    checks.shape("weight", weight, expected, "that is what the groups and the kernel's size give")
+    filters = (len(weight), input.shape[1] // groups, *kernel_size)
+    checks.shape("weight", weight, filters, "that is what the groups and the kernel's size give")
     expected = (len(input), 2 * offset_groups * kernel_size[0] * kernel_size[1], *offset.shape[2:])
     checks.shape(
         "offset", offset, expected, "each of the `deform_groups` needs (y, x) for each tap"
@@ -181,6 +182,6 @@ def _modulated_operands(
     numbers: tuple[int, ...],
     named: dict[str, int],
 ) -> tuple[Any, ...]:
-    with_bias = named["with_bias"] if "with_bias" in named else numbers[len(_HEIGHT_FIRST)]
+    with_bias = named["with_bias"] if "with_bias" in named else numbers[_NEXT]
     options = _options(_HEIGHT_FIRST, numbers, named, input, offset, weight)
     return input, offset, weight, bias if with_bias else None, mask, *options

@@ -247,7 +247,7 @@ def test_every_way_of_giving_a_grid_its_state(way):
     trained.dense_init_()
     state, points = of_positions(trained).state_dict(), trained.uniform_sample(50)
     grid = bounded(device="meta" if way in ("to_empty", "assign") else "cpu")
-    address = grid.engine.codes.data_ptr()
+    addresses = [buffer.data_ptr() for buffer in grid.buffers()]
     if way == "to_empty":
         grid.to_empty(device="cpu").load_state_dict(state)
     elif way == "assign":
@@ -262,7 +262,8 @@ def test_every_way_of_giving_a_grid_its_state(way):
             tensor.copy_(state[name])
     results = torch.func.functional_call(grid, state if way == "functional_call" else {}, points)
     assert_same_bits(results, trained(points))
-    assert address in (0, grid.engine.codes.data_ptr())  # a captured CUDA graph still reads there
+    for address, buffer in zip(addresses, grid.buffers(), strict=True):
+        assert address in (0, buffer.data_ptr())  # a captured CUDA graph still reads there
     assert bool(grid(points)[1].any()) == (way != "functional_call")
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 import torchvision
 
+import inbounds
 from tests.patching import libraries
 from tests.patching.helpers import sample
 
@@ -39,6 +40,19 @@ def ash_query(device):
     return grid.query(torch.ones(1, 3, device=device))
 
 
+def ash_interpolation(device):
+    grid = inbounds.SparseDenseGrid(3, 1, 1, 2, device)
+    rows, cells, offsets, found = grid.query(torch.ones(1, 3, device=device))
+    tables = grid.lut_grid_nb2grid_idx, grid.lut_cell_nb2cell_idx, grid.lut_cell_nb2grid_nb
+    function = importlib.import_module("ash.grid_query").SparseDenseGridQuery
+    return function.apply(grid.embeddings, offsets, rows, cells, found, *tables, 2)
+
+
+def ash_grid(device):
+    grid = importlib.import_module("ash").SparseDenseGrid(3, 1, 1, 2, device)
+    return grid(torch.ones(1, 3, device=device))
+
+
 DCNV4 = {
     "DCNv4/__init__.py": "from .functions.dcnv4_func import DCNv4Function",
     "DCNv4/functions/dcnv4_func.py": """
@@ -49,6 +63,13 @@ class DCNv4Function(torch.autograd.Function):
 """,
 }
 ASH = {
+    "ash/__init__.py": "",
+    "ash/grid_query.py": """
+import torch
+class SparseDenseGridQuery(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, *arguments): return "theirs"
+""",
     "ash/grid.py": """
 class Engine:
     def find(self, blocks): return blocks, blocks.new_ones(len(blocks)).bool()
@@ -56,7 +77,7 @@ class SparseDenseGrid:
     grid_dim, engine = 8, Engine()
     def _linearize_cell_coords(self, cells): return cells
     def query(self, x): return "theirs"
-"""
+""",
 }
 
 EXAMPLES = {
@@ -69,6 +90,10 @@ EXAMPLES = {
     ),
     "DCNv4": Example(dcnv4_layer, "DCNv4 (stand-in)"),
     "ash.grid:SparseDenseGrid.query": Example(ash_query, "ash.SparseDenseGrid.query", ASH),
+    "ash.grid_query:SparseDenseGridQuery.apply": Example(
+        ash_interpolation, "ash.SparseDenseGridQuery.apply", ASH
+    ),
+    "ash": Example(ash_grid, "ash (stand-in)"),
 }
 
 

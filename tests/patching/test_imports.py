@@ -61,6 +61,7 @@ class Wrapping:
 
 @pytest.mark.parametrize("finder", [WithoutFindSpec(), WithoutDefaults()])
 def test_an_unusual_finder_breaks_no_import(packages, finder):
+    packages("ash/__init__.py", "")
     packages("ash/grid.py", "class SparseDenseGrid:\n    def query(self, x): pass")
     sys.meta_path.insert(0, finder)
     with inbounds.patch() as patch:

@@ -138,7 +138,8 @@ def test_an_installed_dcnv4_is_routed(packages, routed, imported_first):
 
 
 def test_torch_ash_gets_the_integer_split(packages):
-    packages("ash/grid.py", ASH["ash/grid.py"])
+    for path, text in ASH.items():
+        packages(path, text)
     x = torch.tensor([[-1e-7, 8.0, -8.25], [torch.nan, 0, 0], [0, 3e10, 0]], requires_grad=True)
     with inbounds.patch():
         grid = importlib.import_module("ash.grid").SparseDenseGrid()
@@ -151,6 +152,7 @@ def test_torch_ash_gets_the_integer_split(packages):
 
 
 def test_another_package_called_ash_is_left_alone(packages):
+    packages("ash/__init__.py", "")
     packages("ash/grid.py", "")
     with inbounds.patch(only="sparse_grid") as patch:
         importlib.import_module("ash.grid")

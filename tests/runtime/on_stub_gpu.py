@@ -147,6 +147,14 @@ def call_pytorchs_operators(dtype):
             evaluate(CALLS[name].function, [input_for(CALLS[name], "cpu", dtype)])
 
 
+def cast_rays():
+    """The stub runs no kernel, so the number of samples is made up."""
+    grid, rays = inbounds.SparseDenseGrid(3, 8, 1, 8), torch.ones(2, 5, 3)
+    grid.ray_find_near_far(*rays, 0.0, 1.0, backend="triton")
+    with mock.patch.object(torch.Tensor, "cumsum", return_value=torch.arange(5)):
+        grid.ray_sample(*rays, 0.0, 1.0, 4, backend="triton")
+
+
 def main(capability, dtype, is_brief):
     gpu = StubGPU(capability)
     # As tracing tools do. Triton then writes each kernel's constants as JSON.
@@ -156,6 +164,7 @@ def main(capability, dtype, is_brief):
             check_replay(gpu, problem.on(INTERPRETER), problem.inputs(dtype=dtype))
     if not is_brief:
         call_pytorchs_operators(dtype)
+        cast_rays()
     assert all(kernel.asm["cubin"] for kernel in gpu.kernels.values())
     print("compiled:", *sorted({kernel.name for kernel in gpu.kernels.values()}))
     check_that_a_script_zeroes_and_reports_errors()

@@ -4,6 +4,7 @@
 without importing torch. A new row needs an entry in `tests/patching/examples.py`.
 """
 
+from inbounds.patching.ash.routes import ASH
 from inbounds.patching.conditions import on_cuda, on_cuda_or_in_half
 from inbounds.patching.family.routes import FAMILY
 from inbounds.patching.repeatable import REPEATABLE
@@ -22,13 +23,7 @@ ROUTES: tuple[Route, ...] = (
         ours="inbounds.ops.deform_conv2d:deform_conv2d",
         when=on_cuda,
     ),
-    FunctionRoute(
-        "sparse_grid",
-        "ash.grid:SparseDenseGrid.query",
-        ours="inbounds.patching.torch_ash:query",
-        label="ash.SparseDenseGrid.query",
-        optional=True,  # other packages are called ash too
-    ),
+    *ASH,
     *FAMILY,
     *REPEATABLE,
 )

@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 # A function or class, or where to import it from when it is needed: "module:Class.method".
@@ -85,6 +86,8 @@ class ModuleRoute:
             says so.
         counted: our functions whose calls count as the route's, once the stand-in is imported.
         version: what the packaging tools then report, for code that asks them.
+        is_unbuilt: takes the folder of a package that was found, and says whether that is only
+            upstream's source, with nothing compiled. The stand-in then does not give way.
     """
 
     name: str
@@ -94,6 +97,7 @@ class ModuleRoute:
     lacks: tuple[str, ...] = ()
     counted: tuple[Reference, ...] = ()
     version: str | None = None
+    is_unbuilt: Callable[[Path], bool] = lambda folder: False
 
 
 Route = AtenRoute | FunctionRoute | ModuleRoute

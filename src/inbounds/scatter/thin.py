@@ -6,10 +6,10 @@ which thread comes first, but its sum does not.
 """
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
+from inbounds.kernels.hashing import claim
 from inbounds.kernels.indexing import cdiv, divmod32
 from inbounds.kernels.layout import element_offset, is_planar
 from inbounds.runtime.launch import kernel, launch
@@ -18,7 +18,6 @@ from inbounds.scatter.records import PlaneSize, corner_pixel, store_sample, weig
 from inbounds.scatter.samples import Samples, StoredSamples
 
 BLOCK_SIZE = 128
-GOLDEN_RATIO = tl.constexpr(0x9E3779B97F4A7C15 - 2**64)  # times 2^64, as a signed number
 
 
 def write_sums(out: Tensor, samples: Samples, source: Tensor) -> None:
@@ -68,20 +67,6 @@ def write_sums(out: Tensor, samples: Samples, source: Tensor) -> None:
     )
 
 
-@triton.jit
-def _claim(owners_ptr: tl.tensor, owner: tl.tensor, mask: tl.tensor, slots: tl.tensor) -> tl.tensor:
-    """Each owner's slot: the first from its hash on that is free, or that it has already."""
-    slot = ((owner * GOLDEN_RATIO >> 33) & 0x7FFFFFFF) * slots >> 31
-    free, searching = tl.zeros_like(owner), mask
-    while tl.max(searching.to(tl.int32)) > 0:
-        found = tl.atomic_cas(
-            owners_ptr + slot, free, tl.where(searching, owner, free), sem="relaxed"
-        )
-        searching &= (found != 0) & (found != owner)
-        slot = tl.where(searching, tl.where(slot + 1 < slots, slot + 1, 0), slot)
-    return slot
-
-
 @kernel
 def claim_slots_kernel(
     keys_ptr: tl.tensor,
@@ -110,7 +95,7 @@ def claim_slots_kernel(
     for axis in tl.static_range(AXES):
         fraction = record.fractions[axis]
         weight *= tl.where(corner >> axis & 1 == 1, fraction, 1 - fraction)
-    slot = _claim(owners_ptr + plane * slots, pixel.to(tl.int64) + 1, inside, slots)
+    slot = claim(owners_ptr + plane * slots, pixel.to(tl.int64) + 1, inside, slots)
     store_sample(out_keys_ptr, out_records_ptr, index, mask, slot, inside, weight_only(weight), 1)
 
 

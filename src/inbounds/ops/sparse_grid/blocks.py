@@ -1,69 +1,61 @@
 """Which blocks exist, and which row of the embeddings each one owns."""
 
-import weakref
-from typing import Any
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from inbounds._compat.autograd import is_transformed, version_of
+from inbounds.ops.sparse_grid import integrity
+from inbounds.ops.sparse_grid.coordinates import distinct, search, sorted_codes
 from inbounds.runtime import checks
 
-BITS = 21  # for each axis of a block's code
-REACH = 2 ** (BITS - 1) - 2  # the largest block coordinate; its neighbours still have codes
-UNUSED = 2**63 - 1
 
+class Entries(NamedTuple):
+    """A table as kernels read it. Only the first `size` keys and indices count."""
 
-def encode(blocks: Tensor) -> Tensor:
-    """One int64 for each (x, y, z) within reach. Codes sort by z, then y, then x."""
-    x, y, z = (blocks.long() + 2 ** (BITS - 1)).unbind(-1)
-    return (z * 2**BITS + y) * 2**BITS + x
-
-
-def cube(low: int, high: int, device: torch.device) -> Tensor:
-    """Every (x, y, z) with low <= coordinate < high, x running fastest."""
-    steps = torch.arange(low, high, device=device)
-    return torch.cartesian_prod(steps, steps, steps).flip(1)
-
-
-def search(codes: Tensor, blocks: Tensor) -> tuple[Tensor, Tensor]:
-    """Where each block stands in the sorted `codes`, and whether it is there at all."""
-    near = ((blocks >= -REACH) & (blocks <= REACH)).all(-1)
-    wanted = encode(torch.where(near.unsqueeze(-1), blocks, 0))
-    place = torch.searchsorted(codes, wanted).clamp(max=len(codes) - 1)
-    return place, near & (codes[place] == wanted)
+    keys: Tensor
+    indices: Tensor
+    size: Tensor
 
 
 class BlockTable(nn.Module):
     """A map from block coordinates to rows, held in buffers alone.
 
     The four persistent buffers are torch-ash's checkpoint format: the first `_size` entries of
-    `_keys` and `_indices` are the map, and `_heap` from `_size` on lists the free rows. `codes` and
-    `neighbours` are derived from them whenever they change.
+    `_keys` and `_indices` are the map, and `_heap` from `_size` on lists the free rows. Each call
+    reads them afresh, because `.data.copy_()` would leave a cache stale without a trace.
     """
+
+    dim = 3
 
     _heap: Tensor
     _keys: Tensor
     _indices: Tensor
     _size: Tensor
-    codes: Tensor  # (capacity,) sorted, then UNUSED
-    neighbours: Tensor  # (capacity, 8): for each code, the rows of block + (0 or 1)^3, or -1
+    _seal: Tensor  # see `integrity`
 
     def __init__(self, capacity: int, device: torch.device | str | None) -> None:
         super().__init__()
         self.capacity = capacity
-        self._sources: list[weakref.ref[Tensor]] = []
-        self._versions: list[object] = []
         heap = torch.arange(capacity, dtype=torch.int32, device=device)
         self.register_buffer("_heap", heap)
         self.register_buffer("_keys", heap.new_zeros((capacity, 3)))
         self.register_buffer("_indices", heap.new_zeros(capacity, dtype=torch.long))
         self.register_buffer("_size", heap.new_zeros(1))
-        self.register_buffer("codes", torch.full_like(self._indices, UNUSED), persistent=False)
-        self.register_buffer("neighbours", heap.new_full((capacity, 8), -1), persistent=False)
+        self._seal_the_map()
+
+    @property
+    def device(self) -> torch.device:
+        return self._keys.device
+
+    def entries(self) -> Entries:
+        size = integrity.verified_size(self._state(), self._seal)
+        return Entries(self._keys, self._indices, size)
 
     def size(self) -> int:
-        return int(self._size)
+        return int(self.entries().size)
 
     def items(self) -> tuple[Tensor, Tensor]:
         """The (blocks, 3) coordinates and (blocks,) rows, in order of insertion."""
@@ -75,66 +67,48 @@ class BlockTable(nn.Module):
 
     def find(self, keys: Tensor) -> tuple[Tensor, Tensor]:
         """Each block's row, 0 if it has none, and whether it has one."""
-        codes, neighbours = self.refresh()
-        place, found = search(codes, keys)
-        return torch.where(found, neighbours[place, 0], 0).long(), found
+        place, found = self._places(self._blocks(keys))
+        return torch.where(found, self._indices[place], 0), found
+
+    def rows_around(self, blocks: Tensor, offsets: Tensor) -> Tensor:
+        """The (blocks, offsets) rows of each block's neighbours, or -1 where there is none."""
+        rows, found = self.find(blocks.unsqueeze(1) + offsets)
+        return torch.where(found, rows, -1)
 
     def insert_keys(self, keys: Tensor) -> None:
         """Give a row to each block that lacks one, in sorted order. All are added, or none."""
-        checks.same_device(grid=self._keys, keys=keys)
-        checks.shape("keys", keys, (len(keys), 3), "pass one (x, y, z) for each block")
-        if keys.is_floating_point():
-            raise checks.ArgumentError(f"`keys` is {keys.dtype}. Pass `keys.floor().int()`.")
-        keys = distinct(keys)
-        keys = keys[~self.find(keys)[1]]
+        keys = distinct(self._blocks(keys).reshape(-1, 3))
+        keys = keys[~self._places(keys)[1]]
         size = self.size()
         if size + len(keys) > self.capacity:
-            raise checks.ArgumentError(
-                f"The grid would need {size + len(keys)} blocks ({len(keys)} of them new), but "
-                f"`num_embeddings` is {self.capacity}. Nothing was added. Build it with more "
-                "embeddings, or with larger cells."
-            )
+            raise self.too_many(f"{size + len(keys)} blocks ({len(keys)} of them new)")
         new = slice(size, size + len(keys))
         self._keys[new], self._indices[new] = keys, self._heap[new]
         self._size.add_(len(keys))
-        self._changed()
+        self._seal_the_map()
 
-    def refresh(self) -> tuple[Tensor, Tensor]:
-        """`codes` and `neighbours`, derived again if the map was written to or replaced.
+    def erase(self, keys: Tensor) -> None:
+        """Free the rows of those blocks that exist. The embeddings in them stay as they are."""
+        place, found = self._places(self._blocks(keys))
+        keys, rows = self.items()
+        erased = torch.zeros_like(rows, dtype=torch.bool).index_fill_(0, place[found], True)
+        kept, freed = rows[~erased], rows[erased]
+        self._keys[: len(kept)], self._indices[: len(kept)] = keys[~erased], kept
+        self._heap[len(kept) : len(rows)] = freed
+        self._size.fill_(len(kept))
+        self._seal_the_map()
 
-        They are updated in place and with no host synchronisation, for the sake of CUDA graphs.
-        """
-        if torch.compiler.is_compiling():
-            return self.codes, self.neighbours
-        sources = (self._keys, self._indices, self._size)
-        versions = [version_of(source) for source in sources]
-        same = all(seen() is now for seen, now in zip(self._sources, sources, strict=False))
-        if same and versions == self._versions:
-            return self.codes, self.neighbours
-        used = torch.arange(self.capacity, device=self._keys.device) < self._size
-        codes, order = torch.where(used, encode(self._keys), UNUSED).sort()
-        place, found = search(codes, self._keys[order].unsqueeze(1) + cube(0, 2, used.device))
-        neighbours = torch.where(found & used.unsqueeze(1), self._indices[order][place], -1).int()
-        if is_transformed([codes]):  # torch.func allows no writing to a module
-            return codes, neighbours
-        if self.codes.device == codes.device:
-            self.codes.copy_(codes)
-            self.neighbours.copy_(neighbours)
-        else:
-            self.codes, self.neighbours = codes, neighbours
-        self._sources, self._versions = [weakref.ref(source) for source in sources], versions
-        return self.codes, self.neighbours
+    def clear(self) -> None:
+        """Free every row."""
+        self._heap.copy_(torch.arange(self.capacity, device=self.device))
+        self._size.zero_()
+        self._seal_the_map()
 
-    def _changed(self) -> None:
-        self._versions = []  # tensors made in inference mode do not count their changes
-        self.refresh()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_sources": [], "_versions": []}
-
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
-        super()._load_from_state_dict(state_dict, prefix, *arguments)
-        self._changed()
+    def too_many(self, needed: str) -> checks.ArgumentError:
+        return checks.ArgumentError(
+            f"The grid would need {needed}, but `num_embeddings` is {self.capacity}. Nothing was "
+            "added. Build it with more embeddings, or with larger cells."
+        )
 
     def check_state(self, state_dict: dict[str, Tensor], prefix: str) -> None:
         """Raise if loading this checkpoint would leave a map that contradicts itself."""
@@ -145,24 +119,59 @@ class BlockTable(nn.Module):
         for name, tensor in state.items():
             because = "build the grid with the checkpoint's `num_embeddings`"
             checks.shape(prefix + name, tensor, own[name].shape, because)
-        size = int(state["_size"])
-        keys = state["_keys"][:size]
-        rows = torch.cat([state["_indices"][:size].cpu(), state["_heap"][size:].cpu()])
-        every_row_once = rows.sort().values.equal(torch.arange(self.capacity, device="cpu"))
-        if not (0 <= size <= self.capacity and every_row_once and len(distinct(keys)) == size):
+        if not integrity.is_consistent(integrity.State(*state.values())):
             raise checks.ArgumentError(
-                f"The checkpoint's `{prefix}*` entries do not give {size} distinct blocks a row "
-                f"each out of {self.capacity}. Nothing was loaded into the grid. Save it again."
+                f"The checkpoint's `{prefix}*` entries do not give {int(state['_size'])} distinct "
+                f"blocks a row each out of {self.capacity}. Nothing was loaded into the grid. "
+                "Save it again."
             )
 
+    def _state(self) -> integrity.State:
+        return integrity.State(self._heap, self._keys, self._indices, self._size)
 
-def distinct(blocks: Tensor) -> Tensor:
-    """The different blocks among these, sorted by code, as int32."""
-    if blocks.numel() and (farthest := int(blocks.long().abs().max())) > REACH:
-        raise checks.ArgumentError(
-            f"A block is {farthest} blocks from the origin, but a grid reaches {REACH}. Centre "
-            "the points, or use larger cells."
+    def _blocks(self, keys: Tensor) -> Tensor:
+        checks.tensors(keys=keys)
+        checks.same_device(grid=self._keys, keys=keys)
+        checks.shape("keys", keys, (*keys.shape[:-1], 3), "pass one (x, y, z) for each block")
+        if not keys.is_floating_point():
+            return keys
+        if not keys.isfinite().all():
+            raise checks.ArgumentError("`keys` holds NaN or infinity. Drop those rows.")
+        warnings.warn(
+            f"`keys` is {keys.dtype}, and is rounded towards zero. Pass `keys.floor().int()`.",
+            stacklevel=3,
         )
-    codes = encode(blocks).unique()
-    axes = [codes // 2 ** (BITS * axis) % 2**BITS for axis in range(3)]
-    return (torch.stack(axes, 1) - 2 ** (BITS - 1)).int()
+        return keys.double().clamp(-(2.0**60), 2.0**60).long()
+
+    def _places(self, blocks: Tensor) -> tuple[Tensor, Tensor]:
+        """Where each block stands among the entries, and whether it is there at all."""
+        codes, order = sorted_codes(self._keys, self.entries().size)
+        place, found = search(codes, blocks)
+        return order[place], found
+
+    def _seal_the_map(self) -> None:
+        seal = integrity.digest(self._state())
+        if hasattr(self, "_seal") and self._seal.device == seal.device:
+            self._seal.copy_(seal)  # a captured CUDA graph may hold its address
+        else:
+            self.register_buffer("_seal", seal, persistent=False)
+        integrity.trust(self._state())
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "BlockTable":
+        def keeping_the_dtype(buffer: Tensor) -> Tensor:  # `Module.type` casts integers too
+            converted = fn(buffer)
+            return converted if converted.dtype == buffer.dtype else buffer.to(converted.device)
+
+        return super()._apply(keeping_the_dtype, recurse)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
+        self.check_state(state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *arguments)
+        if any(name.startswith(prefix) for name in state_dict):
+            self._seal_the_map()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not hasattr(self, "_seal"):  # pickled by release 0.1.0, with a cache and no seal
+            del self.codes, self.neighbours, self._sources, self._versions
+            self._seal_the_map()

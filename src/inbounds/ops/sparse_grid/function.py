@@ -13,6 +13,7 @@ from inbounds.runtime import checks
 from inbounds.runtime.backends import Backend
 from inbounds.runtime.dtypes import HALVES
 from inbounds.runtime.operator import Operator
+from inbounds.runtime.registration import register
 from inbounds.runtime.signature import Output, Signature
 
 
@@ -30,10 +31,9 @@ def query(
     expected = (blocks.capacity, grid_dim**3, embeddings.shape[-1])
     checks.shape("embeddings", embeddings, expected, because)
     _check_dtypes(embeddings, points)
-    codes, neighbours = blocks.refresh()
 
     corners = 1 if interpolation == "nearest" else 8
-    rows = LOCATE(backend, points.detach(), codes, neighbours, grid_dim, corners)
+    rows = FIND(backend, points.detach(), *blocks.entries(), grid_dim, corners)
     smooth = interpolation == "smooth_step"
     features = BLEND(backend, embeddings.flatten(0, 1), points, rows, smooth, grid_dim)
     return features, rows[:, 0] >= 0
@@ -65,35 +65,60 @@ def check_points(name: str, points: Tensor) -> None:
     checks.shape(name, points, (points.shape[0], 3), "pass one (x, y, z) for each point")
 
 
-def check_locate_arguments(
-    points: Tensor, codes: Tensor, neighbours: Tensor, grid_dim: int, corners: int
+def check_find_arguments(
+    points: Tensor, keys: Tensor, indices: Tensor, size: Tensor, grid_dim: int, corners: int
 ) -> list[Output]:
-    checks.same_device(grid=codes, x=points, neighbours=neighbours)
+    checks.same_device(grid=keys, x=points, indices=indices, size=size)
     check_points("x", points)
     checks.floating("x", points)
-    checks.indices(codes=codes, neighbours=neighbours)
+    checks.indices(keys=keys, indices=indices, size=size)
     checks.at_least("grid_dim", 1, grid_dim)
+    checks.at_least("num_embeddings", 1, indices.numel())
+    checks.shape("keys", keys, (indices.numel(), 3), "pass one (x, y, z) for each index")
+    checks.shape("size", size, (1,), "pass the number of keys that are in use")
+    if corners not in (1, 8):
+        raise checks.ArgumentError(f"`corners` is {corners}. Pass 1 or 8.")
+    return [Output((points.shape[0], corners), _row_dtype(indices.numel(), grid_dim))]
+
+
+def _row_dtype(capacity: int, grid_dim: int) -> torch.dtype:
+    return torch.int32 if capacity * grid_dim**3 < 2**31 else torch.int64
+
+
+def _locate(
+    points: Tensor, codes: Tensor, neighbours: Tensor, grid_dim: int, corners: int
+) -> Tensor:
+    checks.same_device(grid=codes, x=points, neighbours=neighbours)
+    check_points("x", points)
     checks.shape("neighbours", neighbours, (codes.numel(), 8), "pass 8 rows for each code")
-    dtype = torch.int32 if codes.numel() * grid_dim**3 < 2**31 else torch.int64
-    return [Output((points.shape[0], corners), dtype)]
+    rows = reference.locate(points, codes, neighbours, grid_dim, corners)
+    return rows.to(_row_dtype(codes.numel(), grid_dim))
 
 
-LOCATE = Operator(
+# Programs that were exported with release 0.1.0 call this in place of FIND.
+register(
     "sparse_grid_locate",
+    "(Tensor points, Tensor codes, Tensor neighbours, SymInt grid_dim, SymInt corners) -> Tensor",
+    implementation=_locate,
+    fake=_locate,
+)
+FIND = Operator(
+    "sparse_grid_find",
     Signature(
         differentiable=[],
         constants=[
             "Tensor points",
-            "Tensor codes",
-            "Tensor neighbours",
+            "Tensor keys",
+            "Tensor indices",
+            "Tensor size",
             "SymInt grid_dim",
             "SymInt corners",
         ],
         outputs=0,
         index_outputs=1,
     ),
-    check_arguments=check_locate_arguments,
-    reference=reference.locate,
+    check_arguments=check_find_arguments,
+    reference=reference.find,
     kernels="inbounds.ops.sparse_grid.locate_kernels",
 )
 BLEND = Operator(

@@ -10,13 +10,13 @@ from torch import Tensor
 from inbounds.kernels.floats import floor
 from inbounds.kernels.indexing import cdiv, next_power_of_2
 from inbounds.kernels.layout import aligned_contiguous
-from inbounds.ops.sparse_grid import reference
+from inbounds.ops.sparse_grid import coordinates
 from inbounds.runtime.launch import kernel, launch
 from inbounds.scatter.methods import write_sums
 from inbounds.scatter.records import corner_share, store_sample, weight_only
 from inbounds.scatter.samples import StoredSamples
 
-FARTHEST = tl.constexpr(reference.FARTHEST)
+FARTHEST = tl.constexpr(coordinates.FARTHEST)
 BLOCK_ELEMENTS = 256  # in the forward kernel
 LARGEST_TILE = 1024
 

@@ -1,23 +1,23 @@
 """The three sparse grid modules."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from inbounds.ops.sparse_grid import function
-from inbounds.ops.sparse_grid.blocks import BlockTable, cube, distinct
-from inbounds.ops.sparse_grid.reference import FARTHEST, split
+from inbounds.ops.sparse_grid.coordinates import FARTHEST, cube, distinct, split
+from inbounds.ops.sparse_grid.geometry import Geometry
+from inbounds.ops.sparse_grid.lattice import Device
 from inbounds.runtime import checks
 from inbounds.runtime.backends import Backend
-from inbounds.runtime.dtypes import at_least_float32
 
-Device = str | torch.device | None
 Items = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
-class SparseDenseGrid(nn.Module):
+class SparseDenseGrid(Geometry):
     """Features on a 3D lattice, stored in dense blocks that exist only where they were asked for.
 
     As torch-ash's class of this name, whose checkpoints it loads. One cell is one unit long.
@@ -30,55 +30,16 @@ class SparseDenseGrid(nn.Module):
         device: where to build it.
     """
 
-    def __init__(
-        self,
-        in_dim: int,
-        num_embeddings: int,
-        embedding_dim: int,
-        grid_dim: int,
-        device: Device = None,
-    ) -> None:
-        super().__init__()
-        if in_dim != 3:
-            raise checks.ArgumentError(f"`in_dim` is {in_dim}, but grids are 3D. Pass 3.")
-        checks.at_least("num_embeddings", 1, num_embeddings)
-        checks.at_least("embedding_dim", 1, embedding_dim)
-        checks.at_least("grid_dim", 1, grid_dim)
-        self.in_dim, self.num_embeddings, self.embedding_dim = 3, num_embeddings, embedding_dim
-        self.grid_dim, self.num_cells_per_grid = grid_dim, grid_dim**3
-        self.embeddings = nn.Parameter(
-            torch.zeros(num_embeddings, grid_dim**3, embedding_dim, device=device)
-        )
-        self.engine = BlockTable(num_embeddings, device)
+    @property
+    def bbox_min(self) -> Tensor | None:
+        return self.get_bbox()[0] if self._has_box() else None
 
     @property
-    def device(self) -> torch.device:
-        return self.embeddings.device
+    def bbox_max(self) -> Tensor | None:
+        return self.get_bbox()[1] if self._has_box() else None
 
-    @property
-    def cell_coords(self) -> Tensor:
-        return cube(0, self.grid_dim, self.device).int()
-
-    @property
-    def cell_indices(self) -> Tensor:
-        return torch.arange(self.num_cells_per_grid, device=self.device)
-
-    @property
-    def bbox_min(self) -> Tensor:
-        return self.get_bbox()[0]
-
-    @property
-    def bbox_max(self) -> Tensor:
-        return self.get_bbox()[1]
-
-    def construct_grid_neighbor_lut_(self, radius: int = 1, bidirectional: bool = False) -> None:
-        """torch-ash needs this after growing a grid. Here the table is always current."""
-
-    def transform_world_to_cell(self, x: Tensor) -> Tensor:
-        return x
-
-    def transform_cell_to_world(self, x: Tensor) -> Tensor:
-        return x
+    def compute_bbox_(self) -> None:
+        """torch-ash needs this after growing a grid. Here the box is always current."""
 
     def grids_in_bound(self, grid_coords: Tensor) -> Tensor:
         return grid_coords
@@ -132,8 +93,7 @@ class SparseDenseGrid(nn.Module):
         cells = self.transform_world_to_cell(points).clamp(-(2.0**60), 2.0**60)
         blocks, _, _ = split(cells, self.grid_dim, farthest=math.inf)
         blocks = distinct(self.grids_in_bound(blocks))
-        around = cube(-dilation if bidirectional else 0, dilation + 1, self.device)
-        blocks = distinct(self.grids_in_bound((blocks.unsqueeze(1) + around).flatten(0, 1)))
+        blocks = self._dilated(blocks, dilation, (1, -1) if bidirectional else (1,))
         self.engine.insert_keys(blocks)
         return self._items(blocks, self.engine.find(blocks)[0])
 
@@ -147,7 +107,7 @@ class SparseDenseGrid(nn.Module):
         x = self._points("x", x)
         blocks, cells, near = split(x, self.grid_dim)
         rows, found = self.engine.find(blocks)
-        index = (cells[:, 2] * self.grid_dim + cells[:, 1]) * self.grid_dim + cells[:, 0]
+        index = self._linearize_cell_coords(cells)
         x = torch.where(x.abs() < FARTHEST, x, 0)
         return rows * near, index, x - x.detach().floor(), found & near
 
@@ -179,14 +139,21 @@ class SparseDenseGrid(nn.Module):
         within = torch.rand(num_samples, 3, device=self.device)
         return self.transform_cell_to_world((chosen + within) * self.grid_dim)
 
-    def extra_repr(self) -> str:
-        return f"{self.num_embeddings} x {self.grid_dim}^3 x {self.embedding_dim}"
+    def _has_box(self) -> bool:
+        return self.engine.size() > 0
 
-    def _points(self, name: str, points: Tensor) -> Tensor:
-        checks.tensors(**{name: points})
-        checks.same_device(grid=self.embeddings, **{name: points})
-        function.check_points(name, points)
-        return at_least_float32(points) if points.is_floating_point() else points.float()
+    def _dilated(self, blocks: Tensor, dilation: int, directions: tuple[int, ...]) -> Tensor:
+        """The blocks at most double with each pass, so that too many are noticed early."""
+        for unit in torch.eye(3, dtype=torch.long, device=self.device):
+            for direction in directions:
+                covered = 0
+                while covered < dilation:
+                    if len(blocks) > self.num_embeddings:
+                        raise self.engine.too_many(f"at least {len(blocks)} blocks")
+                    shift = min(covered + 1, dilation - covered)
+                    shifted = self.grids_in_bound(blocks + unit * (direction * shift))
+                    blocks, covered = distinct(torch.cat([blocks, shifted])), covered + shift
+        return blocks
 
     def _items(self, blocks: Tensor, rows: Tensor) -> Items:
         return blocks[:, None], self.cell_coords[None], rows[:, None], self.cell_indices[None]
@@ -271,32 +238,45 @@ class BoundedSparseDenseGrid(SparseDenseGrid):
         self._place_box()
 
     def _place_box(self) -> None:
-        # Kept as bits, so that .half() on the module cannot move the box.
-        box = torch.tensor(self._corners, dtype=torch.float32, device=self.device).view(torch.int32)
+        box = torch.tensor(self._corners, dtype=torch.float32, device=self.device)
         self.register_buffer("_box", box, persistent=False)
+
+    def _has_box(self) -> bool:
+        return True
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        box = self._box
+        super()._apply(fn, recurse)
+        if self._box is not box:  # `half()` must not move the box, nor `to_empty()` lose it
+            self._place_box()
+        return self
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
         super()._load_from_state_dict(state_dict, prefix, *arguments)
         # A grid that was built on the meta device has an empty box until now.
         if self._box.device == self.device:
-            self._box.view(torch.float32).copy_(torch.tensor(self._corners, device="cpu"))
+            self._box.copy_(torch.tensor(self._corners, device="cpu"))
         else:
             self._place_box()
 
     def transform_world_to_cell(self, x: Tensor) -> Tensor:
-        return (x - self.bbox_min) * (1 / self.cell_size)
+        return (x - self.get_bbox()[0]) * (1 / self.cell_size)
 
     def transform_cell_to_world(self, x: Tensor) -> Tensor:
-        return x * self.cell_size + self.bbox_min
+        return x * self.cell_size + self.get_bbox()[0]
 
     def grids_in_bound(self, grid_coords: Tensor) -> Tensor:
         return grid_coords[((grid_coords >= 0) & (grid_coords < self.sparse_grid_dim)).all(-1)]
 
     def get_bbox(self, force_recompute: bool = False) -> tuple[Tensor, Tensor]:
         """The box that the grid was built with."""
-        low, high = self._box.view(torch.float32)
+        if self._box.dtype != torch.float32:  # cast by FSDP, or pickled by release 0.1.0
+            self._place_box()
+        low, high = self._box
         return low, high
 
     def dense_init_(self) -> None:
         """Allocate every block of the box."""
+        if self.sparse_grid_dim**3 > self.num_embeddings:
+            raise self.engine.too_many(f"{self.sparse_grid_dim**3} blocks")
         self.engine.insert_keys(cube(0, self.sparse_grid_dim, self.device))

@@ -3,29 +3,25 @@
 import torch
 from torch import Tensor
 
-from inbounds.ops.sparse_grid.blocks import search
+from inbounds.ops.sparse_grid.coordinates import cube, search, sorted_codes, split
 from inbounds.reference.gather import Taps, weighted_sum
 
-FARTHEST = 2.0**30  # in cells; a point beyond is in no block
 
-
-def split(
-    points: Tensor, grid_dim: int, farthest: float = FARTHEST
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Each point's block, its cell within that block, and whether it is nearer than `farthest`.
-
-    The floor comes first and the rest is integer arithmetic, so the cell is always in
-    [0, grid_dim). In floats, x - grid_dim * floor(x / grid_dim) can round up to grid_dim.
-    """
-    near = (points.abs() < farthest).all(-1)
-    cells = torch.where(near.unsqueeze(-1), points.detach(), 0).floor().long()
-    return cells // grid_dim, cells % grid_dim, near
+def find(
+    points: Tensor, keys: Tensor, indices: Tensor, size: Tensor, grid_dim: int, corners: int
+) -> Tensor:
+    """The (points, corners) rows of the flattened embeddings; all -1 if any is missing."""
+    codes, order = sorted_codes(keys, size)
+    place, found = search(codes, keys[order].unsqueeze(1) + cube(0, 2, keys.device))
+    rows = indices[order][place]
+    neighbours = torch.where(found & (rows < len(keys)), rows, -1)
+    return locate(points, codes, neighbours, grid_dim, corners)
 
 
 def locate(
     points: Tensor, codes: Tensor, neighbours: Tensor, grid_dim: int, corners: int
 ) -> Tensor:
-    """The (points, corners) rows of the flattened embeddings; all -1 if any is missing."""
+    """`find`, given the sorted codes and for each the rows of block + (0 or 1)^3, or -1."""
     blocks, cells, near = split(points, grid_dim)
     place, found = search(codes, blocks)
     corner = torch.arange(corners, device=points.device)

@@ -2,6 +2,8 @@
 
 import itertools
 from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Any
 
 from inbounds._compat.compiler import run_while_tracing
 
@@ -22,3 +24,13 @@ def total(name: str) -> int:
     calls = next(_ticks[name]) - _reads[name]
     _reads[name] += 1
     return calls
+
+
+def counting(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, with each of its calls counted for the route of that name."""
+
+    def counted(*args: Any, **kwargs: Any) -> Any:
+        count_routed_call(name)
+        return function(*args, **kwargs)
+
+    return counted

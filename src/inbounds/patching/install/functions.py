@@ -12,7 +12,8 @@ from torch.fx import Proxy
 
 from inbounds._base.imports import when_imported
 from inbounds.patching.install import redirect
-from inbounds.patching.install.counts import count_routed_call
+from inbounds.patching.install.counts import count_routed_call, counting
+from inbounds.patching.install.stand_ins import is_stand_in
 from inbounds.patching.rows import FunctionRoute, resolve
 from inbounds.runtime.exporting import is_exported
 
@@ -32,14 +33,14 @@ def install(
             )
 
     def replace(module: ModuleType) -> None:
+        if is_stand_in(module_name):
+            return None
         try:
             owner = functools.reduce(getattr, classes, module)
             theirs = getattr(owner, attribute)
         except AttributeError:
             return refuse("is missing")
         ours = resolve(route.ours)
-        if theirs is ours:  # the module is our stand-in
-            return None
         if redirect.is_router(theirs):  # a reload that kept the class
             return announce(label)
         function = inspect.unwrap(theirs, stop=redirect.is_redirected)
@@ -93,13 +94,3 @@ def _router(
         return ours(*args, **kwargs)
 
     return router
-
-
-def counting(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function, with each of its calls counted for the route of that name."""
-
-    def counted(*args: Any, **kwargs: Any) -> Any:
-        count_routed_call(name)
-        return function(*args, **kwargs)
-
-    return counted

@@ -7,12 +7,13 @@ from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from functools import partial
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from inbounds._base.imports import Finder
 from inbounds.patching.install import redirect
-from inbounds.patching.install.functions import counting
+from inbounds.patching.install.counts import counting
 from inbounds.patching.rows import ModuleRoute, resolve
 
 ORIGIN = "inbounds"
@@ -47,7 +48,8 @@ class _StandIn(Finder):
         return name in self.route.modules and (name == target or is_stand_in(target))
 
     def choose(self, name: str, found: ModuleSpec | None) -> ModuleSpec | None:
-        if found and found.origin and name == self.route.target:
+        origin = found.origin if found and name == self.route.target else None
+        if origin and not self.route.is_unbuilt(Path(origin).parent):
             return found
         spec = ModuleSpec(name, self, origin=ORIGIN, is_package=True)  # type: ignore[arg-type]
         spec.submodule_search_locations = list((found and found.submodule_search_locations) or ())

@@ -1,0 +1,171 @@
+"""A grid's methods for rays, surfaces and filters, in world units and with their checks."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from inbounds.ops.sparse_grid import filters, rays, shapes, surface
+from inbounds.ops.sparse_grid.lattice import Lattice
+from inbounds.runtime import checks
+from inbounds.runtime.backends import Backend
+
+
+class Geometry(Lattice):
+    @torch.no_grad()
+    def ray_find_near_far(
+        self,
+        rays_o: Tensor,
+        rays_d: Tensor,
+        t_min: float | Tensor,
+        t_max: float | Tensor,
+        t_step: float | None = None,
+        *,
+        backend: Backend = "auto",
+    ) -> tuple[Tensor, Tensor]:
+        """For each ray, a range of distances that holds the blocks on its way.
+
+        Args:
+            rays_o: (N, 3) origins.
+            rays_d: (N, 3) directions, of unit length.
+            t_min: where to start looking: a number, or one for each ray.
+            t_max: where to stop.
+            t_step: has no effect, as in torch-ash. A ray is tried every half block.
+            backend: as for :func:`grid_sample`.
+
+        Returns:
+            The (N,) near and far ends. A ray that meets no block has a negative near end.
+        """
+        lines, limits = self._in_cells(rays_o, rays_d, t_min=t_min, t_max=t_max)
+        near, far = rays.near_and_far(lines, limits, self.engine.entries(), self.grid_dim, backend)
+        return near * self.cell_size, far * self.cell_size
+
+    @torch.no_grad()
+    def ray_sample(
+        self,
+        rays_o: Tensor,
+        rays_d: Tensor,
+        rays_near: float | Tensor,
+        rays_far: float | Tensor,
+        max_samples_per_ray: int,
+        *,
+        backend: Backend = "auto",
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Cut each ray into intervals where it passes through blocks.
+
+        A step is the range divided by ``max_samples_per_ray``, and at least 0.7 cells. Each
+        interval starts where the ray's last one ended, so the first after a gap spans that gap.
+        A ray with a negative near end, or with a NaN or infinity, has none.
+
+        Returns:
+            For each of M intervals, by ray and then by distance: its ray, its start and its end.
+            Last, for each of the N rays, how many intervals it and the rays before it have.
+        """
+        lines, limits = self._in_cells(rays_o, rays_d, rays_near=rays_near, rays_far=rays_far)
+        sampled, starts, ends, totals = rays.samples(
+            lines, limits, max_samples_per_ray, self.engine.entries(), self.grid_dim, backend
+        )
+        return sampled, starts * self.cell_size, ends * self.cell_size, totals
+
+    def ray_init_(
+        self, ray_o: Tensor, rays_d: Tensor, rays_near: Tensor, rays_far: Tensor, dilation: int = 3
+    ) -> NoReturn:
+        raise NotImplementedError(
+            "`ray_init_` is not implemented, here or in torch-ash. Pass points along the rays to "
+            "`spatial_init_`."
+        )
+
+    @torch.no_grad()
+    def extract_mesh(
+        self, tsdfs: Tensor, weights: Tensor, iso_value: float = 0.0, weight_thr: float = 1.0
+    ) -> tuple[Tensor, Tensor]:
+        """The surface on which ``tsdfs`` equals ``iso_value``, by marching cubes.
+
+        Args:
+            tsdfs: a value for each cell, shaped as ``embeddings[..., 0]``.
+            weights: the same shape. A cube with a corner whose weight is below ``weight_thr``,
+                or whose value is not finite, has no triangles.
+
+        Returns:
+            (V, 3) world positions and (T, 3) int32 indices into them, on the grid's device.
+            Triangles face the larger values.
+        """
+        vertices, triangles = self._field(tsdfs, weights).mesh(iso_value, weight_thr)
+        return self.transform_cell_to_world(vertices), triangles
+
+    def marching_cubes(
+        self,
+        tsdfs: Tensor,
+        weights: Tensor,
+        color_fn: Callable[[Tensor], Tensor] | None = None,
+        normal_fn: Callable[[Tensor], Tensor] | None = None,
+        iso_value: float = 0.0,
+        weight_thr: float = 1.0,
+        vertices_only: bool = False,
+    ) -> Any:
+        """:meth:`extract_mesh` as torch-ash returns it, or None if there is no surface.
+
+        That is an Open3D ``TriangleMesh``, or with ``vertices_only`` a ``PointCloud``. Without
+        Open3D it is an object with the same fields, such as ``mesh.vertex.positions`` and
+        ``mesh.triangle.indices``, as CPU tensors. The two functions get the world positions.
+        """
+        triangles = None
+        if vertices_only:
+            cells = self._field(tsdfs, weights).points(iso_value, weight_thr)
+            positions = self.transform_cell_to_world(cells)
+        else:
+            positions, triangles = self.extract_mesh(tsdfs, weights, iso_value, weight_thr)
+        if len(positions) == 0:
+            return None
+        return shapes.shape(positions, triangles, {"colors": color_fn, "normals": normal_fn})
+
+    @torch.no_grad()
+    def gaussian_filter_(self, size: int, sigma: float) -> None:
+        """Blur every feature over a window of ``size`` cells, an odd number, along each axis.
+
+        As in torch-ash, the window spans ``sigma`` standard deviations to either side, so a
+        larger ``sigma`` blurs less. Missing blocks count as zero, and free rows become zero.
+        """
+        blurred = filters.gaussian(self.embeddings, size, sigma, self.engine, self.grid_dim)
+        self.embeddings.copy_(blurred)
+
+    @torch.no_grad()
+    def convolution(self, inputs: Tensor, weights: Tensor) -> Tensor:
+        """Filter each feature with its own window. As in torch-ash, there is no gradient.
+
+        Args:
+            inputs: (num_embeddings, cells in a block, features).
+            weights: (size, size, size, features), by z, y and x, for an odd size.
+        """
+        checks.tensors(inputs=inputs, weights=weights)
+        checks.same_device(grid=self.embeddings, inputs=inputs, weights=weights)
+        checks.floating("inputs", inputs)
+        expected = (*self.embeddings.shape[:2], *inputs.shape[-1:])
+        checks.shape("inputs", inputs, expected, "pass features for every cell of every row")
+        return filters.convolution(inputs, weights, self.engine, self.grid_dim)
+
+    def _in_cells(
+        self, rays_o: Tensor, rays_d: Tensor, **limits: float | Tensor
+    ) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
+        origins = self.transform_world_to_cell(self._points("rays_o", rays_o))
+        low, high = (self._for_each_ray(len(origins), *limit) for limit in limits.items())
+        return (origins, self._points("rays_d", rays_d)), (low, high)
+
+    def _for_each_ray(self, count: int, name: str, distance: float | Tensor) -> Tensor:
+        if not isinstance(distance, Tensor) or distance.dim() == 0:
+            distance = torch.full((count,), float(distance), device=self.device)
+        distance = distance[:, 0] if distance.shape[1:] == (1,) else distance
+        checks.same_device(grid=self.embeddings, **{name: distance})
+        checks.shape(name, distance, (count,), "pass a number, or one for each ray")
+        return distance.float() * (1 / self.cell_size)
+
+    def _field(self, tsdfs: Tensor, weights: Tensor) -> surface.Field:
+        checks.tensors(tsdfs=tsdfs, weights=weights)
+        checks.same_device(grid=self.embeddings, tsdfs=tsdfs, weights=weights)
+        checks.floating("tsdfs", tsdfs)
+        tsdfs, weights = (t.squeeze(2) if t.dim() == 3 else t for t in (tsdfs, weights))
+        for name, tensor in (("tsdfs", tsdfs), ("weights", weights)):
+            because = "pass one value for each cell, such as `embeddings[..., 0]`"
+            checks.shape(name, tensor, self.embeddings.shape[:2], because)
+        return surface.Field(tsdfs.detach(), weights.detach(), self.engine, self.grid_dim)

@@ -1,0 +1,231 @@
+"""Marching rays through a grid's blocks, in Triton. `ray_reference` explains both functions."""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from inbounds.kernels import hashing
+from inbounds.kernels.indexing import cdiv
+from inbounds.ops.sparse_grid import coordinates, ray_reference
+from inbounds.ops.sparse_grid.ray_reference import Rays
+from inbounds.ops.sparse_grid.table_kernels import LEVEL_BITS, extend_code, hash_table, split
+from inbounds.runtime.launch import kernel, launch
+
+LEVELS = tl.constexpr(coordinates.LEVELS)
+MOST_STEPS = tl.constexpr(ray_reference.MOST_STEPS)
+LANES = 32  # one warp, so that a loop's condition needs no shared memory
+
+
+def samples(
+    rays: Rays, keys: Tensor, size: Tensor, grid_dim: int, most: int
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The same kernel runs twice: to count each ray's samples, and then to write them."""
+    count = len(rays.near)
+    shared = _pointers(rays) | hash_table(keys, size)[0]
+    shared |= {"most": most, "GRID_DIM": grid_dim, "LANES": LANES, "num_warps": 1}
+
+    totals = keys.new_empty(count, dtype=torch.long)
+    launch(
+        sparse_grid_samples_kernel,
+        count,
+        totals_ptr=totals,
+        sampled_ptr=None,
+        starts_ptr=None,
+        ends_ptr=None,
+        total=0,
+        **shared,
+    )
+    totals = totals.cumsum(0)
+    total = int(totals[-1]) if count else 0
+
+    sampled = totals.new_empty(total)
+    starts, ends = rays.near.new_empty(total), rays.near.new_empty(total)
+    launch(
+        sparse_grid_samples_kernel,
+        count if total else 0,
+        totals_ptr=totals,
+        sampled_ptr=sampled,
+        starts_ptr=starts,
+        ends_ptr=ends,
+        total=total,
+        **shared,
+    )
+    return sampled, starts, ends, totals
+
+
+def hits(rays: Rays, keys: Tensor, size: Tensor, grid_dim: int) -> Tensor:
+    count = len(rays.near)
+    result = keys.new_empty((3, count), dtype=torch.int32)
+    launch(
+        sparse_grid_hits_kernel,
+        cdiv(count, LANES),
+        result_ptr=result,
+        **_pointers(rays),
+        **hash_table(keys, size, coordinates.LEVELS)[0],
+        count=count,
+        GRID_DIM=grid_dim,
+        LANES=LANES,
+        num_warps=1,
+    )
+    return result
+
+
+def _pointers(rays: Rays) -> dict[str, Any]:
+    return {f"{name}_ptr": tensor for name, tensor in rays._asdict().items()}
+
+
+@triton.jit
+def _load_ray(pointers: tl.tuple, index: tl.tensor) -> tl.tuple:
+    """The fields of `Rays`, with a tuple of three axes for each of the first two."""
+    origins_ptr, directions_ptr, near_ptr, far_ptr, step_ptr = pointers
+    origin: tl.tuple = ()
+    direction: tl.tuple = ()
+    for axis in tl.static_range(3):
+        origin += (tl.load(origins_ptr + index * 3 + axis),)
+        direction += (tl.load(directions_ptr + index * 3 + axis),)
+    near, far = tl.load(near_ptr + index), tl.load(far_ptr + index)
+    return origin, direction, near, far, tl.load(step_ptr + index)
+
+
+@triton.jit
+def _distance(ray: tl.tuple, k: tl.tensor) -> tl.tensor:
+    _, _, near, _, step = ray
+    return near + k.to(tl.float32) * step
+
+
+@triton.jit
+def _region(ray: tl.tuple, k: tl.tensor, shift: tl.tensor, GRID_DIM: tl.constexpr) -> tl.tuple:
+    """The code of the region at step k, and whether that step is within reach and range."""
+    origin, direction, _, far, _ = ray
+    t = _distance(ray, k)
+    code, valid = tl.zeros(t.shape, tl.int64), t < far
+    for axis in tl.static_range(2, -1, -1):
+        block, _, near = split(origin[axis] + t * direction[axis], GRID_DIM)
+        code, valid = extend_code(code, block >> shift), valid & near
+    return code, valid
+
+
+@kernel
+def sparse_grid_samples_kernel(
+    totals_ptr: tl.tensor,
+    sampled_ptr: tl.tensor,
+    starts_ptr: tl.tensor,
+    ends_ptr: tl.tensor,
+    origins_ptr: tl.tensor,
+    directions_ptr: tl.tensor,
+    near_ptr: tl.tensor,
+    far_ptr: tl.tensor,
+    step_ptr: tl.tensor,
+    owners_ptr: tl.tensor,
+    slots: tl.int64,
+    total: tl.int64,
+    most: tl.int64,
+    GRID_DIM: tl.constexpr,
+    LANES: tl.constexpr,
+) -> None:
+    """A program follows one ray, and tries a step in each lane. With no outputs, it only counts."""
+    index, lane = tl.program_id(0).to(tl.int64), tl.arange(0, LANES)
+    ray = _load_ray((origins_ptr, directions_ptr, near_ptr, far_ptr, step_ptr), index)
+    start, far = ray[2], ray[3]
+    written = tl.full((), 0, tl.int64)
+    if sampled_ptr is not None:
+        written = tl.load(totals_ptr + index - 1, index > 0, other=0)
+
+    k = tl.where(start >= 0, 0, most)
+    while (k < most) & (_distance(ray, k) < far):
+        # Long strides as far as the first block.
+        code, valid = _region(ray, k + lane * GRID_DIM, 0, GRID_DIM)
+        hit = hashing.find(owners_ptr, code, valid, slots)[1]
+        k += tl.min(tl.where(hit, lane, LANES)) * GRID_DIM
+
+        # Then single steps as far as the first gap.
+        code, valid = _region(ray, k + lane, 0, GRID_DIM)
+        hit = hashing.find(owners_ptr, code, valid & (k + lane < most), slots)[1]
+        run = tl.min(tl.where(hit, LANES, lane))
+        if sampled_ptr is not None:
+            sample = written + lane
+            mask = (lane < run) & (sample < total)
+            tl.store(sampled_ptr + sample, index, mask)
+            tl.store(starts_ptr + sample, tl.where(lane > 0, _distance(ray, k + lane), start), mask)
+            tl.store(ends_ptr + sample, _distance(ray, k + lane + 1), mask)
+        k += run
+        written += run
+        start = tl.where(run > 0, _distance(ray, k), start)
+
+    if sampled_ptr is None:
+        tl.store(totals_ptr + index, written)
+
+
+@triton.jit
+def _last_step_in_region(
+    ray: tl.tuple,
+    k: tl.tensor,
+    code: tl.tensor,
+    shift: tl.tensor,
+    wanted: tl.tensor,
+    GRID_DIM: tl.constexpr,
+) -> tl.tensor:
+    origin, direction, near, leaves, step = ray
+    t = _distance(ray, k)
+    for axis in tl.static_range(3):
+        region = split(origin[axis] + t * direction[axis], GRID_DIM)[0] >> shift
+        face = ((region + (direction[axis] > 0).to(tl.int32)) << shift).to(tl.float32) * GRID_DIM
+        moves = direction[axis] != 0
+        at_face = (face - origin[axis]) / tl.where(moves, direction[axis], 1.0)
+        leaves = tl.where(moves & (at_face >= t), tl.minimum(at_face, leaves), leaves)
+    estimate = tl.minimum(tl.where(wanted, (leaves - near) / step, 0.0), 1.0 * MOST_STEPS)
+    last = tl.maximum(tl.ceil(estimate).to(tl.int32) - 1, k)
+
+    too_far = last > k
+    while tl.max(too_far.to(tl.int32)) > 0:
+        code_at_last, valid = _region(ray, last, shift, GRID_DIM)
+        too_far = (last > k) & ~(valid & (code_at_last == code))
+        last = tl.where(too_far, k + (last - k) // 2, last)
+    return last
+
+
+@kernel
+def sparse_grid_hits_kernel(
+    result_ptr: tl.tensor,
+    origins_ptr: tl.tensor,
+    directions_ptr: tl.tensor,
+    near_ptr: tl.tensor,
+    far_ptr: tl.tensor,
+    step_ptr: tl.tensor,
+    owners_ptr: tl.tensor,
+    slots: tl.int64,
+    count: tl.int64,
+    GRID_DIM: tl.constexpr,
+    LANES: tl.constexpr,
+) -> None:
+    """Each lane follows one ray."""
+    index = tl.program_id(0).to(tl.int64) * LANES + tl.arange(0, LANES)
+    pointers = (origins_ptr, directions_ptr, near_ptr, far_ptr, step_ptr)
+    ray = _load_ray(pointers, tl.minimum(index, count - 1))
+    zeros = tl.zeros((LANES,), tl.int32)
+    k, level, first_hit, last_hit, hit_count = zeros, zeros, zeros, zeros, zeros
+
+    active = index < count
+    while tl.max(active.to(tl.int32)) > 0:
+        shift = level * LEVEL_BITS
+        code, valid = _region(ray, k, shift, GRID_DIM)
+        active &= valid & (k < MOST_STEPS)
+        occupied = hashing.find(owners_ptr + level * slots, code, active, slots)[1]
+        descends, hit = occupied & (level > 0), occupied & (level == 0)
+
+        last = _last_step_in_region(ray, k, code, shift, active & ~descends, GRID_DIM)
+        first_hit = tl.where(hit & (hit_count == 0), k, first_hit)
+        last_hit = tl.where(hit, last, last_hit)
+        hit_count += tl.where(hit, last - k + 1, 0)
+
+        parent = _region(ray, k, shift + LEVEL_BITS, GRID_DIM)[0]
+        k = tl.where(active & ~descends, last + 1, k)
+        ascends = _region(ray, k, shift + LEVEL_BITS, GRID_DIM)[0] != parent
+        level = tl.where(descends, level - 1, tl.minimum(level + ascends.to(tl.int32), LEVELS - 1))
+
+    tl.store(result_ptr + index, first_hit, index < count)
+    tl.store(result_ptr + count + index, last_hit, index < count)
+    tl.store(result_ptr + 2 * count + index, hit_count, index < count)

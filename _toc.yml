@@ -26,6 +26,7 @@ parts:
       - file: book/repeat
       - file: book/repeatable
       - file: book/family
+      - file: book/grid
       - file: book/operators
       - file: book/differences
       - file: book/diagnose

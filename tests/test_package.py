@@ -69,10 +69,12 @@ def test_the_public_names_are_those_of_the_operators_folders():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("page", "printed"), [("README.md", "True"), ("book/use.md", "")])
+@pytest.mark.parametrize(
+    ("page", "printed"), [("README.md", "True"), ("book/use.md", ""), ("book/grid.md", "digest")]
+)
 def test_the_pages_examples_run(page, printed, tmp_path):
     text = (ROOT / page).read_text(encoding="utf-8")
     examples = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
     (script := tmp_path / "examples.py").write_text("\n".join(examples))
-    outcome = isolate(script)
+    outcome = isolate(script, env={"MPLBACKEND": "agg"})
     assert examples and outcome.kind == "clean" and printed in outcome.log, outcome.log

@@ -179,10 +179,11 @@ def _last_step_in_region(
     estimate = tl.minimum(tl.where(wanted, (leaves - near) / step, 0.0), 1.0 * MOST_STEPS)
     last = tl.maximum(tl.ceil(estimate).to(tl.int32) - 1, k)
 
+    # The body reads `too_far`: Triton cannot compile a loop in which only the condition does.
     too_far = last > k
     while tl.max(too_far.to(tl.int32)) > 0:
         code_at_last, valid = _region(ray, last, shift, GRID_DIM)
-        too_far = (last > k) & ~(valid & (code_at_last == code))
+        too_far &= (last > k) & ~(valid & (code_at_last == code))
         last = tl.where(too_far, k + (last - k) // 2, last)
     return last
 

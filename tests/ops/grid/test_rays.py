@@ -98,10 +98,10 @@ def test_no_blocks_or_no_rays(target, blocks, count):
     assert [result.tolist() for result in results] == [[], [], [], [0] * count]
 
 
-def test_a_ray_that_does_not_move_ends(target):
+def test_a_ray_that_does_not_move_ends_and_starts_no_earlier_than_its_origin(target):
     grid = scattered(target.device, share=1.0)
     lines = torch.zeros(2, 1, 3, device=target.device)
-    near, far = grid.ray_find_near_far(*lines, 0, 1e7, backend=target.backend)
+    near, far = grid.ray_find_near_far(*lines, -0.25, 1e7, backend=target.backend)
     assert (near.item(), far.item()) == (0, 1e7)
 
 

@@ -1,6 +1,7 @@
 """What users do to a module must leave a grid's answers right, or be refused."""
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
@@ -119,6 +120,42 @@ def test_a_grid_that_was_never_given_its_state_says_so():
         buffer.zero_()
     with pytest.raises(inbounds.ArgumentError, match="left unset"):
         grid(torch.zeros(1, 3))
+
+
+def test_state_copied_into_memory_that_was_left_unset(build):
+    source, points = trained(build)
+    with mock.patch.object(torch, "empty_like", torch.zeros_like):
+        grid = build("meta").to_empty(device="cpu")
+    for name, tensor in grid.state_dict().items():
+        tensor.copy_(source.state_dict()[name])
+    assert_same_bits(grid(points), source(points))
+
+
+def test_a_grid_without_memory_is_called_with_anothers_state(build):
+    source, points = trained(build)
+    results = torch.func.functional_call(build("meta"), source.state_dict(), points)
+    assert_same_bits(results, source(points))
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_a_checkpoint_cast_to_floats_loads_only_if_nothing_was_rounded(assign):
+    source, grid = (inbounds.SparseDenseGrid(3, 4, 1, 2) for _ in range(2))
+    source.engine.insert_keys(torch.tensor([[601, 0, 0]]))
+    state = source.state_dict()
+    with pytest.raises(inbounds.ArgumentError, match=r"cast to torch\.bfloat16"):
+        grid.load_state_dict({name: state[name].bfloat16() for name in state}, assign=assign)
+    assert grid.engine.size() == 0
+    grid.load_state_dict({name: state[name].float() for name in state}, assign=assign)
+    assert_same_bits(grid.state_dict().values(), state.values())
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16, torch.int32])
+def test_keys_of_any_integer_dtype(dtype):
+    engine, keys = unbounded().engine, torch.ones(1, 3, dtype=dtype)
+    engine.insert_keys(keys)
+    assert engine.find(keys)[1].all()
+    engine.erase(keys)
+    assert engine.size() == 0
 
 
 def test_too_many_blocks_are_refused_before_they_are_listed():

@@ -119,6 +119,14 @@ class BlockTable(nn.Module):
         for name, tensor in state.items():
             because = "build the grid with the checkpoint's `num_embeddings`"
             checks.shape(prefix + name, tensor, own[name].shape, because)
+            if (
+                tensor.is_floating_point()
+                and tensor.abs().max() >= 2 / torch.finfo(tensor.dtype).eps
+            ):
+                raise checks.ArgumentError(
+                    f"The checkpoint's `{prefix}{name}` was cast to {tensor.dtype}, which rounds "
+                    "its integers. Nothing was loaded into the grid. Cast only the embeddings."
+                )
         if not integrity.is_consistent(integrity.State(*state.values())):
             raise checks.ArgumentError(
                 f"The checkpoint's `{prefix}*` entries do not give {int(state['_size'])} distinct "
@@ -134,7 +142,7 @@ class BlockTable(nn.Module):
         checks.same_device(grid=self._keys, keys=keys)
         checks.shape("keys", keys, (*keys.shape[:-1], 3), "pass one (x, y, z) for each block")
         if not keys.is_floating_point():
-            return keys
+            return keys.long()
         if not keys.isfinite().all():
             raise checks.ArgumentError("`keys` holds NaN or infinity. Drop those rows.")
         warnings.warn(
@@ -162,10 +170,17 @@ class BlockTable(nn.Module):
             converted = fn(buffer)
             return converted if converted.dtype == buffer.dtype else buffer.to(converted.device)
 
-        return super()._apply(keeping_the_dtype, recurse)
+        seal = self._seal
+        super()._apply(keeping_the_dtype, recurse)
+        if self._seal is not seal:  # `to_empty` leaves it unset. An odd one accuses no map.
+            self._seal = torch.ones_like(self._seal) if seal.is_meta else seal.to(self.device)
+        return self
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
         self.check_state(state_dict, prefix)
+        for name, own in self.state_dict(prefix=prefix).items():
+            if name in state_dict:  # `assign=True` would keep the checkpoint's dtype
+                state_dict[name] = state_dict[name].to(own.dtype)
         super()._load_from_state_dict(state_dict, prefix, *arguments)
         if any(name.startswith(prefix) for name in state_dict):
             self._seal_the_map()

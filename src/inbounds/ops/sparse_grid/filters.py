@@ -6,6 +6,7 @@ might use TF32.
 
 import math
 from collections.abc import Callable
+from numbers import Integral
 from statistics import NormalDist
 
 import torch
@@ -56,8 +57,8 @@ def convolution(inputs: Tensor, weights: Tensor, table: BlockTable, grid_dim: in
 
 
 def _check_odd(name: str, size: int) -> None:
-    if size < 1 or size % 2 != 1:
-        raise checks.ArgumentError(f"`{name}` is {size}. Pass a positive odd number.")
+    if not isinstance(size, Integral) or size < 1 or size % 2 != 1:
+        raise checks.ArgumentError(f"`{name}` is {size}. Pass a positive odd integer.")
 
 
 def _for_each_block(

@@ -1,6 +1,7 @@
 """A grid's methods for rays, surfaces and filters, in world units and with their checks."""
 
 from collections.abc import Callable
+from numbers import Real
 from typing import Any, NoReturn
 
 import torch
@@ -24,14 +25,16 @@ class Geometry(Lattice):
         *,
         backend: Backend = "auto",
     ) -> tuple[Tensor, Tensor]:
-        """For each ray, a range of distances that holds the blocks on its way.
+        """For each ray, a range of distances around the blocks that it meets.
+
+        A ray is tried every half block, so it can pass unnoticed through a block's corner.
 
         Args:
             rays_o: (N, 3) origins.
             rays_d: (N, 3) directions, of unit length.
-            t_min: where to start looking: a number, or one for each ray.
+            t_min: where to start looking: a number, or one for each ray. Below 0 counts as 0.
             t_max: where to stop.
-            t_step: has no effect, as in torch-ash. A ray is tried every half block.
+            t_step: has no effect, as in torch-ash.
             backend: as for :func:`grid_sample`.
 
         Returns:
@@ -55,7 +58,9 @@ class Geometry(Lattice):
         """Cut each ray into intervals where it passes through blocks.
 
         A step is the range divided by ``max_samples_per_ray``, and at least 0.7 cells. Each
-        interval starts where the ray's last one ended, so the first after a gap spans that gap.
+        interval starts where the ray's last one ended, so the first after a gap spans that gap,
+        and the last may end up to a step past the far end. Through empty space a ray takes
+        ``grid_dim`` steps at once, so steps longer than a cell can jump over a block.
         A ray with a negative near end, or with a NaN or infinity, has none.
 
         Returns:
@@ -109,6 +114,7 @@ class Geometry(Lattice):
         That is an Open3D ``TriangleMesh``, or with ``vertices_only`` a ``PointCloud``. Without
         Open3D it is an object with the same fields, such as ``mesh.vertex.positions`` and
         ``mesh.triangle.indices``, as CPU tensors. The two functions get the world positions.
+        As in torch-ash, a point cloud has no point where a cell is exactly ``iso_value``.
         """
         triangles = None
         if vertices_only:
@@ -153,8 +159,10 @@ class Geometry(Lattice):
         return (origins, self._points("rays_d", rays_d)), (low, high)
 
     def _for_each_ray(self, count: int, name: str, distance: float | Tensor) -> Tensor:
-        if not isinstance(distance, Tensor) or distance.dim() == 0:
+        if isinstance(distance, Real) or getattr(distance, "ndim", None) == 0:
             distance = torch.full((count,), float(distance), device=self.device)
+        checks.tensors(**{name: distance})
+        assert isinstance(distance, Tensor)
         distance = distance[:, 0] if distance.shape[1:] == (1,) else distance
         checks.same_device(grid=self.embeddings, **{name: distance})
         checks.shape(name, distance, (count,), "pass a number, or one for each ray")

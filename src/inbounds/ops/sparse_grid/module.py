@@ -270,13 +270,14 @@ class BoundedSparseDenseGrid(SparseDenseGrid):
 
     def get_bbox(self, force_recompute: bool = False) -> tuple[Tensor, Tensor]:
         """The box that the grid was built with."""
-        if self._box.dtype != torch.float32:  # cast by FSDP, or pickled by release 0.1.0
+        # FSDP casts it, `functional_call` leaves it behind, and release 0.1.0 pickled its bits.
+        if self._box.dtype != torch.float32 or self._box.device != self.device:
             self._place_box()
         low, high = self._box
         return low, high
 
     def dense_init_(self) -> None:
-        """Allocate every block of the box."""
+        """Allocate all ``sparse_grid_dim`` cubed blocks: a cube on the box's shortest side."""
         if self.sparse_grid_dim**3 > self.num_embeddings:
             raise self.engine.too_many(f"{self.sparse_grid_dim**3} blocks")
         self.engine.insert_keys(cube(0, self.sparse_grid_dim, self.device))

@@ -104,6 +104,19 @@ def run_python(home, code, chapter=None):
     home.python("pasted.py", TRITON_INTERPRET=str(int(lab.DEVICE == "cpu")))
 
 
+def run_cells(home, cells):
+    """In one IPython shell, after a cell that defines what the pages' cells use."""
+    first = f"model = loader = None\ndef train(model, loader): {TRAIN}"
+    script = f"""
+from IPython.core.interactiveshell import InteractiveShell
+for cell in {[first, *cells]!r}:
+    result = InteractiveShell.instance().run_cell(cell, store_history=True)
+    result.raise_error()
+assert "NOTHING FOUND" in str(result.result), result.result
+"""
+    run_python(home, script)
+
+
 def run_commands(home, commands):
     """Run the commands of `inbounds`. The other programs have tests of their own."""
     assert subprocess.run(["bash", "-n", "-c", commands]).returncode == 0
@@ -131,10 +144,12 @@ def test_what_each_copy_button_gives_can_be_run(copied, name, tmp_path):
     home.env["PYTHONPATH"] += f":{ROOT / 'src'}"
     chapter = Chapter(ROOT / f"{name}.ipynb") if name.startswith("chapters/") else None
 
-    cells, scripts, examples = [], [], []
+    cells, scripts, examples, magics = [], [], [], []
     for classes, text in copied(name):
         if "highlight-console" in classes:
             run_commands(home, text)
+        elif "highlight-ipython" in classes:
+            magics.append(text)
         elif "fix" in classes:
             run_python(home, text, chapter)
         else:
@@ -152,6 +167,8 @@ def test_what_each_copy_button_gives_can_be_run(copied, name, tmp_path):
         assert scripts == [file.read_text(encoding="utf-8").strip() for file in files]
     for example in examples:
         run_python(home, example)
+    if magics:
+        run_cells(home, magics)
 
 
 def test_each_use_above_belongs_to_exactly_one_fix(copied):

@@ -51,10 +51,17 @@ def ms_deform_attn(
         (N, queries, heads * channels), contiguous, in ``value``'s dtype.
 
     Example:
-        >>> value = torch.randn(1, 8 * 8 + 4 * 4, 2, 16)
-        >>> locations, weights = torch.rand(1, 5, 2, 2, 4, 2), torch.rand(1, 5, 2, 2, 4)
-        >>> ms_deform_attn(value, [(8, 8), (4, 4)], None, locations, weights).shape
-        torch.Size([1, 5, 32])
+        .. code-block:: python
+
+            import torch
+            import inbounds
+
+            value = torch.randn(1, 8 * 8 + 4 * 4, 2, 16)
+            locations = torch.rand(1, 5, 2, 2, 4, 2)
+            weights = torch.rand(1, 5, 2, 2, 4)
+            shapes = [(8, 8), (4, 4)]
+            out = inbounds.ms_deform_attn(value, shapes, None, locations, weights)
+            assert out.shape == (1, 5, 32)
     """
     arguments = (value, spatial_shapes, level_start_index, sampling_locations, attention_weights)
     return OPERATOR(backend, *operands(*arguments, points_per_level))

@@ -99,6 +99,13 @@ def test_a_checkpoint_and_a_whole_model_give_the_same_output(release, name):
         torch.testing.assert_close(module.state_dict(), stored["checkpoint"], rtol=0, atol=0)
 
 
+def test_a_pickled_grid_keeps_its_box_when_it_is_cast_or_compiled(release):
+    stored = torch.load(release / "BoundedSparseDenseGrid.pt")
+    whole = torch.load(release / "BoundedSparseDenseGrid.whole.pt", weights_only=False)
+    compiled = torch.compile(whole.float(), backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(compiled(*stored["inputs"]), stored["output"])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("imports", ["inbounds, torch", "torch, inbounds"])
 def test_an_exported_program_finds_its_ops_after_a_bare_import(release, imports):

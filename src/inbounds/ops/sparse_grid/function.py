@@ -90,6 +90,9 @@ def _locate(
 ) -> Tensor:
     checks.same_device(grid=codes, x=points, neighbours=neighbours)
     check_points("x", points)
+    checks.floating("x", points)
+    checks.indices(codes=codes, neighbours=neighbours)
+    checks.at_least("grid_dim", 1, grid_dim)
     checks.shape("neighbours", neighbours, (codes.numel(), 8), "pass 8 rows for each code")
     rows = reference.locate(points, codes, neighbours, grid_dim, corners)
     return rows.to(_row_dtype(codes.numel(), grid_dim))

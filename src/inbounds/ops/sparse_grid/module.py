@@ -241,6 +241,10 @@ class BoundedSparseDenseGrid(SparseDenseGrid):
         box = torch.tensor(self._corners, dtype=torch.float32, device=self.device)
         self.register_buffer("_box", box, persistent=False)
 
+    def _restore_box(self) -> None:
+        if self._box.dtype != torch.float32 or self._box.device != self.device:
+            self._place_box()
+
     def _has_box(self) -> bool:
         return True
 
@@ -253,11 +257,11 @@ class BoundedSparseDenseGrid(SparseDenseGrid):
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *arguments: Any) -> None:
         super()._load_from_state_dict(state_dict, prefix, *arguments)
-        # A grid that was built on the meta device has an empty box until now.
-        if self._box.device == self.device:
-            self._box.copy_(torch.tensor(self._corners, device="cpu"))
-        else:
-            self._place_box()
+        self._restore_box()  # `assign=True` leaves it on the meta device
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._restore_box()  # release 0.1.0 pickled its bits as integers
 
     def transform_world_to_cell(self, x: Tensor) -> Tensor:
         return (x - self.get_bbox()[0]) * (1 / self.cell_size)
@@ -270,9 +274,7 @@ class BoundedSparseDenseGrid(SparseDenseGrid):
 
     def get_bbox(self, force_recompute: bool = False) -> tuple[Tensor, Tensor]:
         """The box that the grid was built with."""
-        # FSDP casts it, `functional_call` leaves it behind, and release 0.1.0 pickled its bits.
-        if self._box.dtype != torch.float32 or self._box.device != self.device:
-            self._place_box()
+        self._restore_box()  # FSDP casts it, and `functional_call` leaves it behind
         low, high = self._box
         return low, high
 

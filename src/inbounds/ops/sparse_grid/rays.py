@@ -25,7 +25,7 @@ def near_and_far(
     grid_dim: int,
     backend: Backend,
 ) -> tuple[Tensor, Tensor]:
-    """A range along each ray that holds its blocks, from trials half a block apart."""
+    """A range along each ray around the blocks that it meets, from trials half a block apart."""
     t_min, t_max, step = limits[0].clamp(min=0), limits[1], grid_dim / 2
     rays = _rays(*lines, t_min, t_max, torch.full_like(t_min, step))
     with _implementation(backend, rays) as implementation:

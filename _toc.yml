@@ -27,6 +27,7 @@ parts:
       - file: book/repeatable
       - file: book/family
       - file: book/grid
+      - file: chapters/07_depth_to_mesh
       - file: book/operators
       - file: book/differences
       - file: book/diagnose

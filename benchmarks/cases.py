@@ -6,21 +6,21 @@ from functools import partial
 
 import torch
 
+from benchmarks.attention import attention, packed_attention
+from benchmarks.grids import crowded_grid, mesh, ray_bounds, ray_samples, sparse_grid
 from benchmarks.setups import (
     Setup,
-    crowded_grid,
+    dcnv3,
     dcnv4,
     deform,
     grid_sample,
     one_spot,
     points,
     resized,
-    sparse_grid,
     warp,
     windows,
 )
 
-MEMORY_TARGET = 2  # our peak over the peer's, at most
 SMALLEST_PEAK_MIB = 1  # below this, the allocator's rounding decides that ratio
 FIRST_CALL_TARGET_S = 8
 
@@ -33,10 +33,12 @@ class Case:
     build: Callable[..., Setup]  # takes a (height, width) if there are `sizes`, else nothing
     target: float | None  # the peer's wall time over ours, at least
     dtype: torch.dtype = torch.float32
+    memory_target: float = 2  # our peak over the peer's, at most
     sizes: tuple[range, range] | None = None  # each call has a new height and width from these
     against_itself: bool = False  # the peer is our own operator, on easier inputs
     first_call: bool = False  # it stands for its operator when a first call is timed
     scales: bool = False  # `benchmarks.scaling` runs it at ten times the size
+    build_ten_times: Callable[[], Setup] | None = None  # if it has no batch to repeat
 
     def __str__(self) -> str:
         return f"{self.operator}, {self.name}"
@@ -45,6 +47,8 @@ class Case:
 RGB = (16, 3, 512, 512)
 HALF = torch.float16
 MILLION_POINTS = "1M points, 32768 of 40000 blocks of 8³"
+ENCODER, DECODER = (f"2 images, {queries} queries each" for queries in (20197, 300))
+SPHERE = "a sphere of radius 120 cells"
 
 # A target marked "floor" is a speed-up once measured on an H100, cut to two digits. Such a case
 # has only to get no slower.
@@ -295,6 +299,42 @@ CASES = (
         scales=True,
     ),
     Case("dcnv4", "tiny", "(2, 8, 8, 32), 2 groups", partial(dcnv4, (2, 8, 8, 32), 2), target=0.9),
+    *(
+        Case(
+            "dcnv3",
+            f"stage {stage}" + ", float16" * (dtype == HALF),
+            f"(64, {side}, {side}, {channels}), {channels // 16} groups",
+            partial(dcnv3, (64, side, side, channels), channels // 16),
+            target=1.5,
+            dtype=dtype,
+            first_call=(stage, dtype) == (1, torch.float32),
+            scales=(stage, dtype) == (1, torch.float32),
+        )
+        for dtype in (torch.float32, HALF)
+        for stage, side, channels in ((1, 56, 64), (2, 28, 128), (3, 14, 256), (4, 7, 512))
+    ),
+    Case(
+        "ms_deform_attn",
+        "encoder",
+        ENCODER,
+        partial(attention, None, "grid_sample"),
+        target=4,
+        memory_target=0.25,
+        first_call=True,
+        scales=True,
+    ),
+    Case(
+        "ms_deform_attn",
+        "decoder",
+        DECODER,
+        partial(attention, 300, "grid_sample"),
+        target=4,
+        memory_target=0.25,
+        scales=True,
+    ),
+    Case("ms_deform_attn", "encoder, fused", ENCODER, partial(attention, None, "fused"), target=1),
+    Case("ms_deform_attn", "decoder, fused", DECODER, partial(attention, 300, "fused"), target=1),
+    Case("ms_deform_attn", "encoder, packed", ENCODER, partial(packed_attention, None), target=1),
     Case(
         "sparse grid",
         "5 features",
@@ -326,5 +366,52 @@ CASES = (
         "100 points, 8 blocks, 4 features",
         partial(sparse_grid, 4, side=2, capacity=8, count=100),
         target=1.4,  # floor
+    ),
+    Case(
+        "rays and meshes",
+        "ray bounds",
+        f"4096 rays at {SPHERE}",
+        partial(ray_bounds, 4096),
+        target=1,
+    ),
+    Case(
+        "rays and meshes",
+        "ray bounds, an image",
+        f"640×480 rays at {SPHERE}",
+        partial(ray_bounds, 640 * 480),
+        target=1,
+        scales=True,
+    ),
+    Case(
+        "rays and meshes",
+        "ray samples",
+        f"4096 rays at {SPHERE}, 256 steps",
+        partial(ray_samples, 4096),
+        target=1,
+    ),
+    Case(
+        "rays and meshes",
+        "ray samples, an image",
+        f"640×480 rays at {SPHERE}, 256 steps",
+        partial(ray_samples, 640 * 480),
+        target=1,
+        scales=True,
+    ),
+    Case(
+        "rays and meshes",
+        "marching cubes",
+        SPHERE,
+        partial(mesh, 1.2),
+        target=1,
+        first_call=True,
+        scales=True,
+        build_ten_times=partial(mesh, 1.2, 10),
+    ),
+    Case(
+        "rays and meshes",
+        "marching cubes, small",
+        "a sphere of radius 20 cells",
+        partial(mesh, 0.2),
+        target=1,
     ),
 )

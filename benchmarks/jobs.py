@@ -35,7 +35,8 @@ class Problem:
         self.case = case
         self.setup: Setup = case.build(size) if size else case.build()
         self.inputs = [tensor.to(case.dtype) for tensor in self.setup.inputs]
-        self.grad = randn(*self.setup.output_shape).to(case.dtype)
+        shape = self.setup.output_shape
+        self.grad = randn(*shape).to(case.dtype) if shape else None
         self.ours = training_step(self.setup.ours, self.inputs, self.grad)
 
     @cached_property
@@ -53,9 +54,12 @@ class Problem:
     def check(self) -> None:
         """The first call must agree with the truth, and the next two must repeat its bits."""
         truth = self.setup.truth or next(iter(self.peers.values()))
-        exact = training_step(truth, [tensor.float() for tensor in self.inputs], self.grad.float())
-        first = self.ours()
-        verify(first, exact(), TOLERANCE[self.case.dtype])
+        first, inputs = self.ours(), [tensor.float() for tensor in self.inputs]
+        if self.grad is not None:
+            exact = training_step(truth, inputs, self.grad.float())
+            verify(first, exact(), TOLERANCE[self.case.dtype])
+        elif not all(map(torch.equal, first, truth(*inputs))):
+            raise WrongResult("the output differs from the truth")
         for call in ("second", "third"):
             if not all(map(torch.equal, first, self.ours())):
                 raise WrongResult(f"our {call} call differs from our first")

@@ -22,8 +22,15 @@ Step = Callable[[], list[Tensor]]
 Supply = Callable[[int], dict[str, list[Step]]]
 
 
-def training_step(function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor) -> Step:
-    """A forward and a backward pass, giving the output and the gradient of every input."""
+def training_step(
+    function: Callable[..., Any], inputs: Sequence[Tensor], grad: Tensor | None
+) -> Step:
+    """A forward and a backward pass, giving the output and the gradient of every input.
+
+    With no `grad`, it is one call of a function that gives several tensors.
+    """
+    if grad is None:
+        return lambda: list(function(*inputs))
     leaves = [tensor.detach().requires_grad_() for tensor in inputs]
 
     def step() -> list[Tensor]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from benchmarks.cases import FIRST_CALL_TARGET_S, MEMORY_TARGET, SMALLEST_PEAK_MIB, Case
+from benchmarks.cases import FIRST_CALL_TARGET_S, SMALLEST_PEAK_MIB, Case
 from benchmarks.jobs import OURS
 
 Row = dict[str, Any]
@@ -33,7 +33,7 @@ def timed_row(case: Case, sides: dict[str, Row], compiled: list[str] | None) -> 
     speed_ups = [theirs / mine for theirs, mine in rounds]
     missed = {
         "time": peer["eager_ms"] / ours["eager_ms"] < (case.target or 0),
-        "memory": ours["peak_mib"] > max(MEMORY_TARGET * peer["peak_mib"], SMALLEST_PEAK_MIB),
+        "memory": ours["peak_mib"] > max(case.memory_target * peer["peak_mib"], SMALLEST_PEAK_MIB),
         "compilations": bool(compiled),
     }
     return {
@@ -42,6 +42,7 @@ def timed_row(case: Case, sides: dict[str, Row], compiled: list[str] | None) -> 
         "shapes": case.shapes,
         "against_itself": case.against_itself,
         "target": case.target,
+        "memory_target": case.memory_target,
         "missed": [what for what, is_missed in missed.items() if is_missed],
         "spread": middle_half(speed_ups),
         "rounds": len(speed_ups),

@@ -18,13 +18,14 @@ SIDE_BY_SIDE = 4  # the largest case takes about 10 GiB of the GPU
 
 def warm_step(case: Case, times: int) -> measure.Step:
     torch.manual_seed(0)
-    setup = case.build()
+    setup = case.build_ten_times() if case.build_ten_times and times > 1 else case.build()
     inputs = [
         torch.cat([tensor.to(case.dtype)] * (times if i in setup.batched else 1))
         for i, tensor in enumerate(setup.inputs)
     ]
-    batch, *rest = setup.output_shape
-    step = measure.training_step(setup.ours, inputs, randn(batch * times, *rest).to(case.dtype))
+    shape = setup.output_shape
+    grad = randn(shape[0] * times, *shape[1:]).to(case.dtype) if shape else None
+    step = measure.training_step(setup.ours, inputs, grad)
     measure.wall_ms([step] * measure.WARM_UP)
     return step
 

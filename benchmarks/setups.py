@@ -1,29 +1,29 @@
-"""Each operator's inputs, with our function and its peers.
+"""An operator's inputs, with our function and its peers. `attention` and `grids` have more.
 
 Nothing is built, and no library but torch is imported, until a case runs: workers are forked from
 a process that has imported this, and each must find CUDA and Triton untouched.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 DEVICE = "cuda"
-LIBRARIES = ("inbounds", "triton", "torchvision", "DCNv4", "ash")
-CELL, BLOCK = 0.01, 0.08  # the sparse grid's, in world units
+LIBRARIES = ("inbounds", "triton", "torchvision", "DCNv4", "DCNv3", "ash")
 
-Function = Callable[..., Tensor]
+Function = Callable[..., Any]
 Size = tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Setup:
     inputs: tuple[Tensor, ...]
-    output_shape: tuple[int, ...]
+    output_shape: tuple[int, ...] | None  # None if it gives several tensors, and no gradient
     ours: Function
     peers: Callable[[], dict[str, Function]]  # raises ImportError if the library is absent
     truth: Function | None = None  # what ours is checked against, if not the first peer
@@ -135,45 +135,42 @@ def dcnv4(shape: tuple[int, int, int, int], groups: int) -> Setup:
     return Setup((randn(*shape), offset_mask), shape, ours, peers, truth)
 
 
-def sparse_grid(features: int, side: int = 32, capacity: int = 40_000, count: int = 10**6) -> Setup:
-    """`count` points, spread evenly over a cube of blocks with this many to a side."""
+def dcnv3(shape: tuple[int, int, int, int], groups: int) -> Setup:
     import inbounds
 
-    arguments = (3, capacity, features, 8, CELL, torch.device(DEVICE))
-    ours = inbounds.UnBoundedSparseDenseGrid(*arguments)
-    centres = torch.cartesian_prod(*[torch.arange(side, device=DEVICE) + 0.5] * 3) * BLOCK
-    ours.spatial_init_(centres, dilation=0)
-
-    def call(grid: torch.nn.Module) -> Function:
-        def query(embeddings: Tensor, x: Tensor, **options: str) -> Tensor:
-            state = {"embeddings": embeddings}
-            return torch.func.functional_call(grid, state, (x, "linear"), options)[0]
-
-        return query
+    offset = randn(*shape[:3], groups * 18) * 2
+    mask = randn(*shape[:3], groups, 9).softmax(-1).flatten(3)
+    window = (3, 3, 1, 1, 1, 1, 1, 1, groups, shape[3] // groups, 1.0)
 
     def peers() -> dict[str, Function]:
-        import ash
+        import DCNv3
 
-        theirs = ash.UnBoundedSparseDenseGrid(*arguments)
-        theirs.load_state_dict(ours.state_dict())
-        return {"torch-ash": call(theirs)}
+        return {
+            "DCNv3": differentiable(
+                lambda *tensors: DCNv3.dcnv3_forward(*tensors, *window, 256, 0),
+                lambda grad, *tensors: DCNv3.dcnv3_backward(*tensors, *window, grad, 256, 0),
+            )
+        }
 
-    x = torch.rand(count, 3, device=DEVICE) * side * BLOCK
-    inputs = (randn(capacity, 512, features), x)
-    return Setup(inputs, (count, features), call(ours), peers, batched=(1,))
+    ours = partial(inbounds.dcnv3, groups=groups)
+    truth = partial(ours, backend="reference")
+    return Setup((randn(*shape), offset, mask), shape, ours, peers, truth, batched=(0, 1, 2))
 
 
-def crowded_grid(features: int, **sizes: int) -> Setup:
-    """All points in 2×2×2 cells of one block. The peer is our own grid, with spread points."""
-    spread = sparse_grid(features, **sizes)
-    embeddings, x = spread.inputs
-    return replace(
-        spread,
-        inputs=(embeddings, (torch.rand_like(x) * 2 + 3) * CELL),
-        peers=lambda: {"spread points": spread.ours},
-        truth=partial(spread.ours, backend="reference"),
-        peer_inputs=spread.inputs,
-    )
+def differentiable(forward: Function, backward: Function) -> Function:
+    """An extension's two entry points, joined as the projects that use it join them."""
+
+    class Joined(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, *tensors: Tensor) -> Tensor:
+            ctx.save_for_backward(*tensors)
+            return forward(*tensors)
+
+        @staticmethod
+        def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
+            return tuple(backward(grad, *ctx.saved_tensors))
+
+    return Joined.apply
 
 
 def resized(build: Callable[..., Setup], batch: int, channels: int, size: Size) -> Setup:

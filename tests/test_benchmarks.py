@@ -16,7 +16,7 @@ import pytest
 import torch
 
 from benchmarks import __main__ as command
-from benchmarks import jobs, measure, rows, scaling, setups, workers
+from benchmarks import attention, grids, jobs, measure, rows, scaling, setups, workers
 from benchmarks import run as stages
 from benchmarks.cases import CASES, Case
 
@@ -68,11 +68,29 @@ def test_a_result_that_changes_once_its_plan_is_played_is_refused(cpu):
         (partial(setups.points, (1, 1, 4, 4, 4), (1, 1, 9)), torch.float32),
         (partial(setups.deform, (2, 4, 5, 6), offset_groups=2), torch.float16),
         (partial(setups.dcnv4, (1, 4, 5, 16), 2), torch.float32),
-        (partial(setups.crowded_grid, 2, **SMALL_GRID), torch.float32),
+        (partial(grids.crowded_grid, 2, **SMALL_GRID), torch.float32),
+        (partial(setups.dcnv3, (1, 4, 5, 16), 2), torch.float16),
+        (partial(attention.attention, None, "fused", [(3, 4), (2, 2)]), torch.float32),
+        (partial(grids.ray_bounds, 9, 0.1), torch.float32),
+        (partial(grids.ray_samples, 9, 0.1), torch.float32),
+        (partial(grids.mesh, 0.1, 2), torch.float32),
     ],
 )
 def test_each_kind_of_setup_passes_its_check(cpu, build, dtype):
     jobs.Problem(Case("op", "small", "", build, 1, dtype)).check()
+
+
+def test_attention_by_grid_sample_is_the_same_function(cpu):
+    build = partial(attention.attention, 5, "grid_sample", [(3, 4), (2, 2)])
+    sides = jobs.Problem(Case("op", "small", "", build, 1)).sides()
+    jobs.verify(sides[jobs.OURS](), sides["grid_sample"](), 1e-4)
+
+
+def test_a_wrong_mesh_is_refused(cpu):
+    setup = grids.mesh(0.1)
+    wrong = replace(setup, ours=lambda values, weights: setup.ours(-values, weights))
+    with pytest.raises(jobs.WrongResult, match="the output differs"):
+        jobs.Problem(Case("op", "inside out", "", lambda: wrong, 1)).check()
 
 
 def test_the_cases_can_be_told_apart_and_sent_to_a_worker():
@@ -165,7 +183,7 @@ def test_the_page_shows_losses_and_misses_as_it_does_wins(cpu, monkeypatch, slow
     for words in ("| 0.25× |", "memory | 3× |", "no compilation | 1 |", "| 9 s |"):
         assert (words in misses) == slower
     # The crowded grid has a target, but no original to be faster than.
-    assert "3 of 3 cases, at" in tables.written("speed-headline").splitlines()[-1]
+    assert "3 of 3 cases, at" in tables.written("speed-headline").splitlines()[-2]
     assert tables.written("speed-gpu-losses") == "There is no such case."
 
 
@@ -205,7 +223,7 @@ FAULTS = ("raises", "wrong", "dies", "breaks CUDA", "hangs", "no peer")
 HEALTHY = (
     Case("op", "plain", "", partial(faulty, None), 1e-3, first_call=True, scales=True),
     Case("op", "resized", "", compiling_for_each_remainder, 1e-3, sizes=(range(2, 14),) * 2),
-    Case("grid", "crowded", "", partial(setups.crowded_grid, 2, **SMALL_GRID), 99, scales=True),
+    Case("grid", "crowded", "", partial(grids.crowded_grid, 2, **SMALL_GRID), 99, scales=True),
 )
 
 

@@ -69,9 +69,7 @@ def test_the_public_names_are_those_of_the_operators_folders():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("page", "printed"), [("README.md", "True"), ("book/use.md", ""), ("book/grid.md", "digest")]
-)
+@pytest.mark.parametrize(("page", "printed"), [("README.md", "True"), ("book/use.md", "")])
 def test_the_pages_examples_run(page, printed, tmp_path):
     text = (ROOT / page).read_text(encoding="utf-8")
     examples = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)

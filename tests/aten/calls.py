@@ -172,6 +172,11 @@ CALLS = {
         (2, 2, 7, 5, 6),
         lambda x: F.max_pool3d(x, (2, 3, 2), (1, 2, 2), 1, (2, 1, 1), ceil_mode=True),
     ),
+    "max 3d, windows apart": Call(
+        "max_pool3d_with_indices_backward",
+        (2, 2, 7, 5, 8),
+        lambda x: F.max_pool3d(x, 2, (2, 3, 3), (1, 0, 0), (1, 1, 2), ceil_mode=True),
+    ),
     "fractional 2d": fractional(2),
     "fractional 3d": fractional(3),
     "unpool 2d": unpool(2),

@@ -141,18 +141,30 @@ def cases(is_brief):
 
 def call_pytorchs_operators(dtype):
     """One call for each of their kernels. The others differ only in their constants."""
-    names = ("smooth bicubic", "cross-entropy", "ctc", "roi_align, adaptive")
+    names = (
+        "smooth bicubic",
+        "cross-entropy",
+        "ctc",
+        "roi_align, adaptive",
+        "max 3d, windows apart",
+    )
     with switched_on("cpu", set()):
         for name in (*names, "gather, short lines", "gather, rows", "gather, any index"):
             evaluate(CALLS[name].function, [input_for(CALLS[name], "cpu", dtype)])
 
 
-def cast_rays():
-    """The stub runs no kernel, so the number of samples is made up."""
+def cast_rays_and_march_cubes(dtype):
+    """The stub runs no kernel, so the numbers of samples and vertices are made up."""
     grid, rays = inbounds.SparseDenseGrid(3, 8, 1, 8), torch.ones(2, 5, 3)
     grid.ray_find_near_far(*rays, 0.0, 1.0, backend="triton")
     with mock.patch.object(torch.Tensor, "cumsum", return_value=torch.arange(5)):
         grid.ray_sample(*rays, 0.0, 1.0, 4, backend="triton")
+
+    grid.spatial_init_(torch.zeros(1, 3), dilation=0)
+    values = [grid.embeddings.to(dtype)] * 2
+    with mock.patch.object(torch.Tensor, "cumsum", return_value=torch.arange(4)):
+        for vertices_only in (False, True):
+            grid.marching_cubes(*values, vertices_only=vertices_only, backend="triton")
 
 
 def main(capability, dtype, is_brief):
@@ -164,7 +176,7 @@ def main(capability, dtype, is_brief):
             check_replay(gpu, problem.on(INTERPRETER), problem.inputs(dtype=dtype))
     if not is_brief:
         call_pytorchs_operators(dtype)
-        cast_rays()
+        cast_rays_and_march_cubes(dtype)
     assert all(kernel.asm["cubin"] for kernel in gpu.kernels.values())
     print("compiled:", *sorted({kernel.name for kernel in gpu.kernels.values()}))
     check_that_a_script_zeroes_and_reports_errors()

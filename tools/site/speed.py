@@ -6,7 +6,10 @@ OPERATORS = {
     "grid_sample": "`grid_sample`",
     "deform_conv2d": "`deform_conv2d`",
     "dcnv4": "DCNv4",
+    "dcnv3": "DCNv3",
+    "ms_deform_attn": "deformable attention",
     "sparse grid": "the sparse grid",
+    "rays and meshes": "its rays and meshes",
 }
 
 
@@ -50,7 +53,10 @@ def shortfall(row: Row, what: str) -> list[str]:
     if what == "time":
         return [f"a speed-up of {round(row['target'], 2):g}×", f"{speed_up(row):.3g}×"]
     if what == "memory":
-        return ["at most 2× the memory", f"{1 / speed_up(row, 'peak_mib'):.3g}×"]
+        return [
+            f"at most {row['memory_target']:g}× the memory",
+            f"{1 / speed_up(row, 'peak_mib'):.3g}×",
+        ]
     return ["no compilation", str(sum(row["compilations"].values()))]
 
 

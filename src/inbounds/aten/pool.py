@@ -1,5 +1,6 @@
 """The backward pass of adaptive pooling, and of pooling in three dimensions."""
 
+import functools
 from collections.abc import Sequence
 
 from torch import Tensor
@@ -7,6 +8,7 @@ from torch import Tensor
 from inbounds.aten.axes import Rule
 from inbounds.aten.formats import in_format_of
 from inbounds.aten.gather import Mapping, gather_gradient
+from inbounds.aten.maxima import put_at_maxima
 
 FEW_OUTPUTS = 4  # in a plane. So few are quicker to scatter than to look for
 
@@ -44,7 +46,7 @@ def avg_pool3d_backward(
     divisor_override: int | None,
 ) -> Tensor:
     kind = "window" if count_include_pad else "window of pixels"
-    windows = _windows(kind, kernel_size, stride, padding, dilation=[1])
+    windows = _windows(kind, *map(tuple, (kernel_size, stride, padding, [1])))
     return gather_gradient(grad, input, windows, divisor=divisor_override).contiguous()
 
 
@@ -58,11 +60,15 @@ def max_pool3d_backward(
     ceil_mode: bool,
     indices: Tensor,
 ) -> Tensor:
-    windows = _windows("window", kernel_size, stride, padding, dilation)
+    windows = _windows("window", *map(tuple, (kernel_size, stride, padding, dilation)))
+    overlap = any(rule.size > rule.stride for rule, _ in windows)
+    if not overlap and input.is_contiguous() and grad.numel() and input.numel():
+        return put_at_maxima(grad, input, indices, axes=3)
     result = gather_gradient(grad, input, windows, indices=indices, divisor=1)
     return in_format_of(input, result, axes=3)
 
 
+@functools.lru_cache
 def _windows(
     kind: str,
     kernel_size: Sequence[int],

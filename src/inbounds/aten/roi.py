@@ -121,6 +121,7 @@ def _gradient(
         roi_backward_kernel,
         batch * rows * columns * groups * cdiv(channels // groups, BLOCK_CHANNELS),
         num_warps=1,
+        max_registers=128,
         **shared,
         out_ptr=out,
         grad_ptr=grad.contiguous(),
@@ -205,10 +206,14 @@ def _bin_size(extent: tl.tensor, BINS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _bins_near(pixel: tl.tensor, start: tl.tensor, size: tl.tensor, BINS: tl.constexpr) -> tl.tuple:
-    """The first bin that comes within one pixel, and how many do. A box may be inside out."""
+def _bins_near(
+    pixel: tl.tensor, start: tl.tensor, size: tl.tensor, BINS: tl.constexpr, OPTIONS: tl.constexpr
+) -> tl.tuple:
+    """The first bin that may have read a pixel, and how many may. A box may be inside out."""
+    # Interpolation reaches a pixel from both sides, and a pooling bin must overlap it.
+    BEFORE: tl.constexpr = REACH if OPTIONS.kind == "align" else REACH - 1
     per_pixel = 1 / tl.where(tl.abs(size) < 1e-20, 1e-20, size)
-    one, other = (pixel - start - REACH) * per_pixel, (pixel - start + REACH) * per_pixel
+    one, other = (pixel - start - BEFORE) * per_pixel, (pixel - start + REACH) * per_pixel
     first = tl.minimum(tl.maximum(tl.floor(tl.minimum(one, other)), 0.0), BINS)
     end = tl.minimum(tl.maximum(tl.floor(tl.maximum(one, other)) + 1, 0.0), BINS)
     return first.to(tl.int32), (end - first).to(tl.int32)
@@ -303,8 +308,8 @@ def roi_backward_kernel(
                 y_first, y_count = one * (group // ACROSS).to(tl.int32), one
                 x_first, x_count = one * (group % ACROSS).to(tl.int32), one
             else:
-                y_first, y_count = _bins_near(y, top, bin_height, DOWN)
-                x_first, x_count = _bins_near(x, left, bin_width, ACROSS)
+                y_first, y_count = _bins_near(y, top, bin_height, DOWN, OPTIONS)
+                x_first, x_count = _bins_near(x, left, bin_width, ACROSS, OPTIONS)
 
             first_bin = (box * CHANNELS + first_channel) * (DOWN * ACROSS)
             x_steps = tl.max(x_count)
@@ -321,10 +326,10 @@ def roi_backward_kernel(
                         mask = is_tap
                         if CHANNELS % BLOCK_CHANNELS != 0:
                             mask &= first_channel + c < CHANNELS
-                        value = tl.load(grad_ptr + bin + c * DOWN * ACROSS, mask, other=0.0)
                         if argmax_ptr is not None:
-                            chosen = tl.load(argmax_ptr + bin + c * DOWN * ACROSS, mask)
-                            value = tl.where(chosen == pixel, value, 0.0)
+                            chosen = tl.load(argmax_ptr + bin + c * DOWN * ACROSS, mask, other=-1)
+                            mask = chosen == pixel
+                        value = tl.load(grad_ptr + bin + c * DOWN * ACROSS, mask, other=0.0)
                         new_sums += (tl.fma(weight, value.to(FLOAT), sums[c]),)
                     sums = new_sums
 

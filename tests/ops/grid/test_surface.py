@@ -5,9 +5,10 @@ import pytest
 import torch
 
 import inbounds
-from inbounds.ops.sparse_grid import cube_cases, surface
+from inbounds.ops.sparse_grid import cube_cases
+from inbounds.ops.sparse_grid.surface_reference import MOST_TRIANGLES
 from tests.ops.grid.scenes import dense, filled_with, scattered
-from tests.support import DEVICES, assert_same_bits
+from tests.support import DEVICES, TRITON_TARGETS, assert_same_bits
 
 
 def assert_closed(triangles):
@@ -26,7 +27,7 @@ def sphere(device="cpu", dim=4, radius=0.6):
 
 
 def test_the_table_has_room_for_every_case():
-    assert max(len(cube_cases.triangles(case)) for case in range(256)) == surface.MOST_TRIANGLES
+    assert max(len(cube_cases.triangles(case)) for case in range(256)) == MOST_TRIANGLES
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -104,12 +105,53 @@ def test_marching_cubes_has_open3ds_fields():
     assert abs(mesh.vertex["normals"].numpy() - vertices.numpy() / 0.6).max() < 0.01
 
 
+@pytest.mark.parametrize("target", TRITON_TARGETS, ids=str)
+@pytest.mark.parametrize(
+    ("dim", "extent", "dtype", "weight_dtype"),
+    [
+        (1, 4, torch.float32, torch.bool),
+        (3, 2, torch.float64, torch.int64),
+        (4, 2, torch.float16, torch.float16),
+        (8, 1, torch.float32, torch.float32),
+    ],
+)
+def test_the_kernels_give_the_references_bits_in_its_order(
+    target, dim, extent, dtype, weight_dtype
+):
+    grid = scattered(target.device, dim, share=0.9, extent=extent)
+    grid.engine.erase(grid.engine.keys()[:1])
+    values, noise = grid.embeddings.detach().to(dtype).unbind(-1)
+    values[noise > 2.3], values[noise.abs() < 0.05], values[0, 0] = math.nan, 0.25, math.inf
+    arguments = {"weights": (noise > -2).to(weight_dtype), "iso_value": 0.25, "weight_thr": 0.5}
+
+    def surfaces(backend):
+        cloud = grid.marching_cubes(values, **arguments, vertices_only=True, backend=backend)
+        mesh = grid.extract_mesh(values, **arguments, backend=backend)
+        return [*mesh, torch.from_numpy(cloud.point.positions.numpy())]
+
+    expected = surfaces("reference")
+    assert all(len(tensor) > 50 for tensor in expected)
+    assert_same_bits(surfaces("triton"), expected)
+
+
+@pytest.mark.parametrize("target", TRITON_TARGETS, ids=str)
+def test_a_row_that_was_damaged_unseen_counts_as_a_missing_block(target):
+    damaged, pruned = (scattered(target.device, share=1.0, extent=1) for _ in range(2))
+    damaged.engine._indices.data[:2] = torch.tensor([-7, 2**40])
+    pruned.engine.erase(pruned.engine.keys()[:2])
+    arguments = (*pruned.embeddings.unbind(-1), 0.0, -9.0)
+    assert_same_bits(*(g.extract_mesh(*arguments, backend="triton") for g in (damaged, pruned)))
+
+
 @pytest.mark.parametrize("vertices_only", [False, True])
-def test_no_surface(vertices_only):
-    for grid in (inbounds.SparseDenseGrid(3, 4, 1, 2), scattered()):
-        ones = torch.ones_like(grid.embeddings[..., 0])
-        assert grid.marching_cubes(ones, ones, None, None, vertices_only=vertices_only) is None
-        assert [tensor.shape for tensor in grid.extract_mesh(ones, ones)] == [(0, 3), (0, 3)]
+def test_no_surface(target, vertices_only):
+    empty = inbounds.SparseDenseGrid(3, 4, 1, 2, target.device)
+    for grid in (empty, scattered(target.device, extent=1)):
+        ones = [torch.ones_like(grid.embeddings[..., 0])] * 2
+        options = {"vertices_only": vertices_only, "backend": target.backend}
+        assert grid.marching_cubes(*ones, None, None, **options) is None
+        mesh = grid.extract_mesh(*ones, backend=target.backend)
+        assert [tensor.shape for tensor in mesh] == [(0, 3), (0, 3)]
 
 
 def test_values_of_the_wrong_shape_are_named():

@@ -7,8 +7,11 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from inbounds.ops.sparse_grid import filters, rays, shapes, surface
+from inbounds.ops.sparse_grid import filters, shapes
+from inbounds.ops.sparse_grid.implementations import implementation
 from inbounds.ops.sparse_grid.lattice import Lattice
+from inbounds.ops.sparse_grid.ray_reference import MOST_STEPS, Lines
+from inbounds.ops.sparse_grid.surface_reference import Field
 from inbounds.runtime import checks
 from inbounds.runtime.backends import Backend
 
@@ -40,8 +43,10 @@ class Geometry(Lattice):
         Returns:
             The (N,) near and far ends. A ray that meets no block has a negative near end.
         """
-        lines, limits = self._in_cells(rays_o, rays_d, t_min=t_min, t_max=t_max)
-        near, far = rays.near_and_far(lines, limits, self.engine.entries(), self.grid_dim, backend)
+        lines = self._in_cells(rays_o, rays_d, t_min=t_min, t_max=t_max)
+        keys, _, size = self.engine.entries()
+        with implementation("ray", backend, lines) as rays:
+            near, far = rays.near_and_far(lines, keys, size, self.grid_dim)
         return near * self.cell_size, far * self.cell_size
 
     @torch.no_grad()
@@ -67,10 +72,12 @@ class Geometry(Lattice):
             For each of M intervals, by ray and then by distance: its ray, its start and its end.
             Last, for each of the N rays, how many intervals it and the rays before it have.
         """
-        lines, limits = self._in_cells(rays_o, rays_d, rays_near=rays_near, rays_far=rays_far)
-        sampled, starts, ends, totals = rays.samples(
-            lines, limits, max_samples_per_ray, self.engine.entries(), self.grid_dim, backend
-        )
+        checks.at_least("max_samples_per_ray", 1, max_samples_per_ray)
+        most = min(int(max_samples_per_ray), MOST_STEPS)
+        lines = self._in_cells(rays_o, rays_d, rays_near=rays_near, rays_far=rays_far)
+        keys, _, size = self.engine.entries()
+        with implementation("ray", backend, lines) as rays:
+            sampled, starts, ends, totals = rays.samples(lines, keys, size, self.grid_dim, most)
         return sampled, starts * self.cell_size, ends * self.cell_size, totals
 
     def ray_init_(
@@ -83,7 +90,13 @@ class Geometry(Lattice):
 
     @torch.no_grad()
     def extract_mesh(
-        self, tsdfs: Tensor, weights: Tensor, iso_value: float = 0.0, weight_thr: float = 1.0
+        self,
+        tsdfs: Tensor,
+        weights: Tensor,
+        iso_value: float = 0.0,
+        weight_thr: float = 1.0,
+        *,
+        backend: Backend = "auto",
     ) -> tuple[Tensor, Tensor]:
         """The surface on which ``tsdfs`` equals ``iso_value``, by marching cubes.
 
@@ -91,12 +104,15 @@ class Geometry(Lattice):
             tsdfs: a value for each cell, shaped as ``embeddings[..., 0]``.
             weights: the same shape. A cube with a corner whose weight is below ``weight_thr``,
                 or whose value is not finite, has no triangles.
+            backend: as for :func:`grid_sample`.
 
         Returns:
             (V, 3) world positions and (T, 3) int32 indices into them, on the grid's device.
             Triangles face the larger values.
         """
-        vertices, triangles = self._field(tsdfs, weights).mesh(iso_value, weight_thr)
+        field = self._field(tsdfs, weights, iso_value, weight_thr)
+        with implementation("surface", backend, field[:2]) as surface:
+            vertices, triangles = surface.mesh(field)
         return self.transform_cell_to_world(vertices), triangles
 
     def marching_cubes(
@@ -108,6 +124,8 @@ class Geometry(Lattice):
         iso_value: float = 0.0,
         weight_thr: float = 1.0,
         vertices_only: bool = False,
+        *,
+        backend: Backend = "auto",
     ) -> Any:
         """:meth:`extract_mesh` as torch-ash returns it, or None if there is no surface.
 
@@ -118,10 +136,13 @@ class Geometry(Lattice):
         """
         triangles = None
         if vertices_only:
-            cells = self._field(tsdfs, weights).points(iso_value, weight_thr)
-            positions = self.transform_cell_to_world(cells)
+            field = self._field(tsdfs, weights, iso_value, weight_thr)
+            with implementation("surface", backend, field[:2]) as surface:
+                positions = self.transform_cell_to_world(surface.points(field))
         else:
-            positions, triangles = self.extract_mesh(tsdfs, weights, iso_value, weight_thr)
+            positions, triangles = self.extract_mesh(
+                tsdfs, weights, iso_value, weight_thr, backend=backend
+            )
         if len(positions) == 0:
             return None
         return shapes.shape(positions, triangles, {"colors": color_fn, "normals": normal_fn})
@@ -151,12 +172,12 @@ class Geometry(Lattice):
         checks.shape("inputs", inputs, expected, "pass features for every cell of every row")
         return filters.convolution(inputs, weights, self.engine, self.grid_dim)
 
-    def _in_cells(
-        self, rays_o: Tensor, rays_d: Tensor, **limits: float | Tensor
-    ) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
+    def _in_cells(self, rays_o: Tensor, rays_d: Tensor, **limits: float | Tensor) -> Lines:
         origins = self.transform_world_to_cell(self._points("rays_o", rays_o))
         low, high = (self._for_each_ray(len(origins), *limit) for limit in limits.items())
-        return (origins, self._points("rays_d", rays_d)), (low, high)
+        directions = self._points("rays_d", rays_d)
+        checks.shape("rays_d", directions, origins.shape, "pass a direction for each origin")
+        return Lines(*(t.float().contiguous() for t in (origins, directions, low, high)))
 
     def _for_each_ray(self, count: int, name: str, distance: float | Tensor) -> Tensor:
         if isinstance(distance, Real) or getattr(distance, "ndim", None) == 0:
@@ -168,7 +189,7 @@ class Geometry(Lattice):
         checks.shape(name, distance, (count,), "pass a number, or one for each ray")
         return distance.float() * (1 / self.cell_size)
 
-    def _field(self, tsdfs: Tensor, weights: Tensor) -> surface.Field:
+    def _field(self, tsdfs: Tensor, weights: Tensor, iso_value: float, weight_thr: float) -> Field:
         checks.tensors(tsdfs=tsdfs, weights=weights)
         checks.same_device(grid=self.embeddings, tsdfs=tsdfs, weights=weights)
         checks.floating("tsdfs", tsdfs)
@@ -176,4 +197,5 @@ class Geometry(Lattice):
         for name, tensor in (("tsdfs", tsdfs), ("weights", weights)):
             because = "pass one value for each cell, such as `embeddings[..., 0]`"
             checks.shape(name, tensor, self.embeddings.shape[:2], because)
-        return surface.Field(tsdfs.detach(), weights.detach(), self.engine, self.grid_dim)
+        limits = float(iso_value), float(weight_thr)
+        return Field(tsdfs.detach(), weights.detach(), self.engine, self.grid_dim, *limits)

@@ -10,17 +10,19 @@ from torch import Tensor
 from inbounds.kernels import hashing
 from inbounds.kernels.indexing import cdiv
 from inbounds.ops.sparse_grid import coordinates, ray_reference
-from inbounds.ops.sparse_grid.ray_reference import Rays
+from inbounds.ops.sparse_grid.ray_reference import Lines
 from inbounds.ops.sparse_grid.table_kernels import LEVEL_BITS, extend_code, hash_table, split
 from inbounds.runtime.launch import kernel, launch
 
 LEVELS = tl.constexpr(coordinates.LEVELS)
 MOST_STEPS = tl.constexpr(ray_reference.MOST_STEPS)
+SHORTEST_STEP = tl.constexpr(ray_reference.SHORTEST_STEP)
+MISSED = tl.constexpr(ray_reference.MISSED)
 LANES = 32  # one warp, so that a loop's condition needs no shared memory
 
 
 def samples(
-    rays: Rays, keys: Tensor, size: Tensor, grid_dim: int, most: int
+    rays: Lines, keys: Tensor, size: Tensor, grid_dim: int, most: int
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The same kernel runs twice: to count each ray's samples, and then to write them."""
     count = len(rays.near)
@@ -56,13 +58,14 @@ def samples(
     return sampled, starts, ends, totals
 
 
-def hits(rays: Rays, keys: Tensor, size: Tensor, grid_dim: int) -> Tensor:
+def near_and_far(rays: Lines, keys: Tensor, size: Tensor, grid_dim: int) -> tuple[Tensor, Tensor]:
     count = len(rays.near)
-    result = keys.new_empty((3, count), dtype=torch.int32)
+    near, far = torch.empty_like(rays.near), torch.empty_like(rays.far)
     launch(
         sparse_grid_hits_kernel,
         cdiv(count, LANES),
-        result_ptr=result,
+        out_near_ptr=near,
+        out_far_ptr=far,
         **_pointers(rays),
         **hash_table(keys, size, coordinates.LEVELS)[0],
         count=count,
@@ -70,24 +73,26 @@ def hits(rays: Rays, keys: Tensor, size: Tensor, grid_dim: int) -> Tensor:
         LANES=LANES,
         num_warps=1,
     )
-    return result
+    return near, far
 
 
-def _pointers(rays: Rays) -> dict[str, Any]:
+def _pointers(rays: Lines) -> dict[str, Any]:
     return {f"{name}_ptr": tensor for name, tensor in rays._asdict().items()}
 
 
 @triton.jit
 def _load_ray(pointers: tl.tuple, index: tl.tensor) -> tl.tuple:
-    """The fields of `Rays`, with a tuple of three axes for each of the first two."""
-    origins_ptr, directions_ptr, near_ptr, far_ptr, step_ptr = pointers
+    """The fields of `Rays` but the step, with a tuple of three axes for each of the first two."""
+    origins_ptr, directions_ptr, near_ptr, far_ptr = pointers
+    near, far = tl.load(near_ptr + index), tl.load(far_ptr + index)
     origin: tl.tuple = ()
     direction: tl.tuple = ()
     for axis in tl.static_range(3):
         origin += (tl.load(origins_ptr + index * 3 + axis),)
         direction += (tl.load(directions_ptr + index * 3 + axis),)
-    near, far = tl.load(near_ptr + index), tl.load(far_ptr + index)
-    return origin, direction, near, far, tl.load(step_ptr + index)
+        leads_somewhere = tl.abs(origin[axis] + direction[axis]) < float("inf")
+        far = tl.where(leads_somewhere, far, float("-inf"))
+    return origin, direction, near, far
 
 
 @triton.jit
@@ -118,7 +123,6 @@ def sparse_grid_samples_kernel(
     directions_ptr: tl.tensor,
     near_ptr: tl.tensor,
     far_ptr: tl.tensor,
-    step_ptr: tl.tensor,
     owners_ptr: tl.tensor,
     slots: tl.int64,
     total: tl.int64,
@@ -128,8 +132,10 @@ def sparse_grid_samples_kernel(
 ) -> None:
     """A program follows one ray, and tries a step in each lane. With no outputs, it only counts."""
     index, lane = tl.program_id(0).to(tl.int64), tl.arange(0, LANES)
-    ray = _load_ray((origins_ptr, directions_ptr, near_ptr, far_ptr, step_ptr), index)
-    start, far = ray[2], ray[3]
+    pointers = (origins_ptr, directions_ptr, near_ptr, far_ptr)
+    origin, direction, start, far = _load_ray(pointers, index)
+    share = (1 / most.to(tl.float64)).to(tl.float32)
+    ray = (origin, direction, start, far, tl.maximum((far - start) * share, SHORTEST_STEP))
     written = tl.full((), 0, tl.int64)
     if sampled_ptr is not None:
         written = tl.load(totals_ptr + index - 1, index > 0, other=0)
@@ -190,12 +196,12 @@ def _last_step_in_region(
 
 @kernel
 def sparse_grid_hits_kernel(
-    result_ptr: tl.tensor,
+    out_near_ptr: tl.tensor,
+    out_far_ptr: tl.tensor,
     origins_ptr: tl.tensor,
     directions_ptr: tl.tensor,
     near_ptr: tl.tensor,
     far_ptr: tl.tensor,
-    step_ptr: tl.tensor,
     owners_ptr: tl.tensor,
     slots: tl.int64,
     count: tl.int64,
@@ -204,8 +210,9 @@ def sparse_grid_hits_kernel(
 ) -> None:
     """Each lane follows one ray."""
     index = tl.program_id(0).to(tl.int64) * LANES + tl.arange(0, LANES)
-    pointers = (origins_ptr, directions_ptr, near_ptr, far_ptr, step_ptr)
-    ray = _load_ray(pointers, tl.minimum(index, count - 1))
+    pointers = (origins_ptr, directions_ptr, near_ptr, far_ptr)
+    origin, direction, near, far = _load_ray(pointers, tl.minimum(index, count - 1))
+    ray = (origin, direction, tl.where(near < 0, 0.0, near), far, GRID_DIM / 2)
     zeros = tl.zeros((LANES,), tl.int32)
     k, level, first_hit, last_hit, hit_count = zeros, zeros, zeros, zeros, zeros
 
@@ -227,6 +234,8 @@ def sparse_grid_hits_kernel(
         ascends = _region(ray, k, shift + LEVEL_BITS, GRID_DIM)[0] != parent
         level = tl.where(descends, level - 1, tl.minimum(level + ascends.to(tl.int32), LEVELS - 1))
 
-    tl.store(result_ptr + index, first_hit, index < count)
-    tl.store(result_ptr + count + index, last_hit, index < count)
-    tl.store(result_ptr + 2 * count + index, hit_count, index < count)
+    limit = tl.load(far_ptr + index, index < count)
+    near = _distance(ray, tl.maximum(first_hit - hit_count + 1, 0))
+    far = tl.minimum(_distance(ray, last_hit + 1), limit)
+    tl.store(out_near_ptr + index, tl.where(hit_count > 0, near, MISSED), index < count)
+    tl.store(out_far_ptr + index, tl.where(hit_count > 0, far, limit), index < count)

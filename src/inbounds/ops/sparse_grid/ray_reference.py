@@ -1,4 +1,4 @@
-"""Marching rays through a grid's blocks, in plain PyTorch. All lengths are in cells.
+"""Marching rays through a grid's blocks by torch-ash's rules, in plain PyTorch and in cells.
 
 A ray is tried at the distances `near + k * step`, for whole numbers k. Each distance is computed
 from k and not by adding up steps, so that skipping some leaves the others exactly as they were.
@@ -19,11 +19,25 @@ from inbounds.ops.sparse_grid.coordinates import (
 )
 
 MOST_STEPS = 2**30
+SHORTEST_STEP = 0.7
+MISSED = -1.0
+
+
+class Lines(NamedTuple):
+    """Contiguous float32 tensors: (N, 3) for the first two, and (N,) for the others."""
+
+    origins: Tensor
+    directions: Tensor
+    near: Tensor
+    far: Tensor
+
+    def in_steps_of(self, step: Tensor) -> "Rays":
+        """A ray that leads nowhere gets an empty range, so that no loop waits for it to end."""
+        leads_somewhere = (self.origins + self.directions).isfinite().all(1)
+        return Rays(*self[:3], torch.where(leads_somewhere, self.far, -torch.inf), step)
 
 
 class Rays(NamedTuple):
-    """Contiguous float32 tensors: (N, 3) for the first two, and (N,) for the others."""
-
     origins: Tensor
     directions: Tensor
     near: Tensor
@@ -44,12 +58,13 @@ class Rays(NamedTuple):
 
 
 def samples(
-    rays: Rays, keys: Tensor, size: Tensor, grid_dim: int, most: int
+    lines: Lines, keys: Tensor, size: Tensor, grid_dim: int, most: int
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Each sample's ray, start and end, and the number of samples up to each ray's last.
 
     A step inside a block is a sample. From a step outside, the ray goes on `grid_dim` steps later.
     """
+    rays = lines.in_steps_of(((lines.far - lines.near) * (1 / most)).clamp(min=SHORTEST_STEP))
     codes, _ = sorted_codes(keys, size)
     counts = torch.zeros_like(rays.near, dtype=torch.long)
     ray = ((rays.near >= 0) & (rays.near < rays.far)).nonzero()[:, 0]
@@ -74,7 +89,19 @@ def samples(
     return sampled[order], starts[order], ends[order], totals
 
 
-def hits(rays: Rays, keys: Tensor, size: Tensor, grid_dim: int) -> Tensor:
+def near_and_far(lines: Lines, keys: Tensor, size: Tensor, grid_dim: int) -> tuple[Tensor, Tensor]:
+    """A range along each ray around the blocks that it meets, from trials half a block apart."""
+    step = torch.full_like(lines.near, grid_dim / 2)
+    rays = lines._replace(near=lines.near.clamp(min=0)).in_steps_of(step)
+    first, last, count = _hits(rays, keys, size, grid_dim)
+
+    # torch-ash moves the near end back by one step for each further hit.
+    near = rays.distance((first - count + 1).clamp(min=0))
+    far = rays.distance(last + 1).minimum(lines.far)
+    return torch.where(count > 0, near, MISSED), torch.where(count > 0, far, lines.far)
+
+
+def _hits(rays: Rays, keys: Tensor, size: Tensor, grid_dim: int) -> Tensor:
     """For each ray, the first and the last step that lie in a block, and how many do: (3, N).
 
     The ray crosses one region at a time. It moves to smaller regions where a region holds blocks,

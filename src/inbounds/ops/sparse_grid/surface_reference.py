@@ -6,6 +6,7 @@ everything is in the order of the blocks' coordinates, whichever rows they were 
 """
 
 import functools
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,14 +14,44 @@ from torch import Tensor
 from inbounds.ops.sparse_grid import cube_cases
 from inbounds.ops.sparse_grid.blocks import BlockTable
 from inbounds.ops.sparse_grid.coordinates import cube, encode, place_in_cube
+from inbounds.runtime import checks
 from inbounds.runtime.dtypes import at_least_float32
 
 UNKNOWN = -1  # every bit set, so that it makes any case that it enters negative
 MOST_TRIANGLES = 5  # in one cube
 
 
-class Field:
-    """A value at each cell. A cell is named by its place among the blocks' cells, in order."""
+class Field(NamedTuple):
+    """A value and a weight for each cell of each row, and which surface is wanted."""
+
+    values: Tensor
+    weights: Tensor
+    table: BlockTable
+    grid_dim: int
+    iso_value: float
+    least_weight: float
+
+
+def mesh(field: Field) -> tuple[Tensor, Tensor]:
+    """The (V, 3) vertices, and the (T, 3) int32 indices of each triangle's three."""
+    return _Cubes(*field[:4]).mesh(field.iso_value, field.least_weight)
+
+
+def points(field: Field) -> Tensor:
+    """Where the surface crosses an edge whose two ends are known, in a whole cube or not."""
+    return _Cubes(*field[:4]).points(field.iso_value, field.least_weight)
+
+
+def check_count(vertices: int) -> None:
+    if vertices > 2**31:
+        raise checks.ArgumentError(
+            f"The mesh would have {vertices} vertices, more than int32 indices can name. Extract "
+            "it in parts, by setting the weights of the rest to zero."
+        )
+
+
+class _Cubes:
+    """A cell is named by its place among the blocks' cells, in order."""
 
     def __init__(self, values: Tensor, weights: Tensor, table: BlockTable, grid_dim: int) -> None:
         blocks, rows = table.items()
@@ -42,22 +73,21 @@ class Field:
         self.within = place_in_cube(reached % grid_dim, grid_dim)
 
     def mesh(self, iso_value: float, least_weight: float) -> tuple[Tensor, Tensor]:
-        """The (V, 3) vertices, and the (T, 3) int32 indices of each triangle's three."""
         cases = (self.values < iso_value).short().masked_fill_(~self._known(least_weight), UNKNOWN)
         for axis in range(3):
             cases |= self._next_along(axis, cases, UNKNOWN) << 2**axis
         crossed = ((cases > 0) & (cases < 255)).flatten().nonzero()[:, 0]
 
-        table = _table_of_cases().to(self.device)
+        table = table_of_cases().to(self.device)
         case = cases.flatten()[crossed].long()
         owner, number = (table[:, :, 0, 0] >= 0)[case].nonzero().unbind(1)
         corner, axis_of_edge = table[case[owner], number].unbind(-1)
         edges = self._at_corner(crossed[owner].unsqueeze(1), corner) * 3 + axis_of_edge
         edges, triangles = edges.unique(return_inverse=True)
+        check_count(len(edges))
         return self._crossings(edges // 3, edges % 3, iso_value), triangles.int()
 
     def points(self, iso_value: float, least_weight: float) -> Tensor:
-        """Where the surface crosses an edge whose two ends are known, in a whole cube or not."""
         signs = torch.where(self._known(least_weight), self.values - iso_value, 0).sign().short()
         crossed = [signs * self._next_along(axis, signs, 0) < 0 for axis in range(3)]
         cell, axis = torch.stack(crossed, -1).view(-1, 3).nonzero().unbind(1)
@@ -88,7 +118,7 @@ class Field:
 
 
 @functools.cache
-def _table_of_cases() -> Tensor:
+def table_of_cases() -> Tensor:
     """By case, triangle and vertex: the lower corner and the axis of its edge, or -1."""
     none = ((-1, -1),) * 3
     cases = [(*cube_cases.triangles(case), *[none] * MOST_TRIANGLES) for case in range(256)]

@@ -1,0 +1,51 @@
+"""Deformable attention and DCNv3, against what the real extensions gave on a GPU."""
+
+import json
+from functools import partial
+
+import pytest
+import torch
+
+import inbounds
+from inbounds.patching.family.dcnv4 import FlashDeformAttnFunction
+from tests.support import DEVICES, assert_close, evaluate, golden
+
+DTYPES = ["float32", "float64"]
+
+
+def check(function, data, names, device, dtype):
+    inputs = [data[name].to(device, getattr(torch, dtype)) for name in names]
+    expected = [data[f"{dtype}/output"], *(data[f"{dtype}/grad_{name}"] for name in names)]
+    assert_close(evaluate(function, inputs, data["grad_output"]), expected)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("case", ["four levels", "odd sizes"])
+def test_attention_matches_deformable_detrs(target, case, dtype):
+    data = golden("family", f"attention/{case}/")
+
+    def attend(value, *points):
+        levels = data["shapes"], data["starts"]
+        return inbounds.ms_deform_attn(value, *levels, *points, backend=target.backend)
+
+    check(attend, data, ("value", "locations", "weights"), target.device, dtype)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_packed_attention_matches_dcnv4s(device):
+    data, want = golden("family", "attention/four levels/"), golden("family", "flash/")
+    packed = torch.cat([data["locations"].flatten(3), data["weights"].flatten(3)], 3)
+
+    def attend(value, packed):
+        return FlashDeformAttnFunction.apply(value, data["shapes"], data["starts"], packed, 64, 4)
+
+    results = evaluate(attend, [data["value"].to(device), packed.to(device)], data["grad_output"])
+    assert_close(results, [want[name] for name in ("output", "grad_value", "grad_packed")])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("case", ["plain", "strided", "no centre", "oblong"])
+def test_dcnv3_matches_internimages(target, case, dtype):
+    data = golden("family", f"dcnv3/{case}/")
+    dcnv3 = partial(inbounds.dcnv3, **json.loads(data["options"]), backend=target.backend)
+    check(dcnv3, data, ("input", "offset", "mask"), target.device, dtype)

@@ -370,14 +370,14 @@ CASES = (
     Case(
         "rays and meshes",
         "ray bounds",
-        f"4096 rays at {SPHERE}",
+        f"4096 rays in {SPHERE}",
         partial(ray_bounds, 4096),
         target=1,
     ),
     Case(
         "rays and meshes",
         "ray bounds, an image",
-        f"640×480 rays at {SPHERE}",
+        f"640×480 rays in {SPHERE}",
         partial(ray_bounds, 640 * 480),
         target=1,
         scales=True,
@@ -385,14 +385,14 @@ CASES = (
     Case(
         "rays and meshes",
         "ray samples",
-        f"4096 rays at {SPHERE}, 256 steps",
+        f"4096 rays in {SPHERE}, 256 steps",
         partial(ray_samples, 4096),
         target=1,
     ),
     Case(
         "rays and meshes",
         "ray samples, an image",
-        f"640×480 rays at {SPHERE}, 256 steps",
+        f"640×480 rays in {SPHERE}, 256 steps",
         partial(ray_samples, 640 * 480),
         target=1,
         scales=True,

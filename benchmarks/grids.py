@@ -106,9 +106,9 @@ def ray_samples(count: int, radius: float = 1.2) -> Setup:
 
 
 def _rays(count: int, radius: float) -> tuple[Tensor, Tensor]:
-    """From all round the sphere, roughly towards it."""
-    origins = normalize(randn(count, 3), dim=1) * 2 * radius
-    return origins, normalize(randn(count, 3) * radius / 2 - origins, dim=1)
+    """From inside the sphere, as in a room. torch-ash drops a ray that starts outside its box."""
+    origins, directions = normalize(randn(2, count, 3), dim=2)
+    return origins * radius / 2, directions
 
 
 def mesh(radius: float, count: int = 1) -> Setup:

@@ -64,13 +64,13 @@ def scatter_method(name):
     sorting for "fixed_point", and bicubic ones get fixed point for "sorting", except in float64.
     """
     limits = {
-        "rounds": (2**31, 0, 1, 2**40),
-        "fixed_point": (0, 2**31, 2**31, 2**40),
-        "sorting": (0, 0, 1, 2**40),
-        "thin": (0, 0, 2**31, 0),
+        "rounds": (2**31, 0, 1, 2**40, 2**31),
+        "fixed_point": (0, 2**31, 2**31, 2**40, 0),
+        "sorting": (0, 0, 1, 2**40, 0),
+        "thin": (0, 0, 2**31, 0, 0),
         None: (),
     }[name]
-    names = ("FEW_SAMPLES", "SHORT_ROW", "SMALLEST_TILE", "THIN")
+    names = ("FEW_SAMPLES", "SHORT_ROW", "SMALLEST_TILE", "THIN", "FEW_IN_A_LEVEL")
     with contextlib.ExitStack() as stack:
         for constant, limit in zip(names, limits, strict=False):
             stack.enter_context(mock.patch(f"inbounds.scatter.methods.{constant}", limit))

@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+from tests.contract.problems import PROBLEMS
 from tests.support import (
     INTERPRETER,
     METHODS,
@@ -12,6 +13,7 @@ from tests.support import (
     assert_close,
     assert_same_bits,
     evaluate,
+    forget_plans,
     scatter_method,
     seeded,
 )
@@ -126,6 +128,17 @@ def test_an_image_ignores_its_batch_mates(operator, target, method):
     own = [index for index, batched in enumerate([True, *operator.batched]) if batched]
     assert_same_bits([after[i][1] for i in own], [before[i][1] for i in own])
     assert after[1][0].abs().max() > 1e10
+
+
+@pytest.mark.parametrize("target", TRITON_TARGETS, ids=str)
+@pytest.mark.parametrize("name", ["dcnv4", "dcnv3", "ms_deform_attn"])
+def test_a_batch_that_is_taken_in_halves_has_the_same_bits(name, target, monkeypatch):
+    operator = next(problem for problem in PROBLEMS if problem.name.startswith(name))
+    function, inputs = operator.on(target), operator.inputs(batch=3, device=target.device)
+    whole = evaluate(function, inputs)
+    monkeypatch.setattr("inbounds.scatter.methods.MANY_SAMPLES", 0)
+    forget_plans()
+    assert_same_bits(evaluate(function, inputs), whole)
 
 
 def test_wild_coordinates_give_their_documented_value(problem, target):

@@ -17,6 +17,7 @@ from tests.support import (
     assert_close,
     assert_same_bits,
     evaluate,
+    scatter_method,
     seeded,
 )
 
@@ -34,7 +35,10 @@ def check(target, inputs, shapes, starts=None, points=None):
         return inbounds.ms_deform_attn(value, shapes, starts, *rest, **options)
 
     truth = partial(attention_truth, shapes=shapes, starts=starts, points=points)
-    assert_close(evaluate(ours, inputs), evaluate(truth, [t.cpu().double() for t in inputs]))
+    expected = evaluate(truth, [t.cpu().double() for t in inputs])
+    for method in ("rounds", "sorting"):
+        with scatter_method(method):
+            assert_close(evaluate(ours, inputs), expected)
 
 
 @settings(max_examples=8)

@@ -155,14 +155,15 @@ def call_pytorchs_operators(dtype):
 
 def cast_rays_and_march_cubes(dtype):
     """The stub runs no kernel, so the numbers of samples and vertices are made up."""
+    made_up = mock.patch("torch.cumsum", lambda x, dim, dtype, out: torch.arange(len(x), out=out))
     grid, rays = inbounds.SparseDenseGrid(3, 8, 1, 8), torch.ones(2, 5, 3)
     grid.ray_find_near_far(*rays, 0.0, 1.0, backend="triton")
-    with mock.patch.object(torch.Tensor, "cumsum", return_value=torch.arange(5)):
+    with made_up:
         grid.ray_sample(*rays, 0.0, 1.0, 4, backend="triton")
 
     grid.spatial_init_(torch.zeros(1, 3), dilation=0)
     values = [grid.embeddings.to(dtype)] * 2
-    with mock.patch.object(torch.Tensor, "cumsum", return_value=torch.arange(4)):
+    with made_up:
         for vertices_only in (False, True):
             grid.marching_cubes(*values, vertices_only=vertices_only, backend="triton")
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from inbounds.kernels.floats import floor
+from inbounds.kernels.floats import floor, from_bits
 
 
 class Rule(NamedTuple):
@@ -53,7 +53,7 @@ def make_axis(
         scale = _divide((length - 1).to(FLOAT), tl.maximum(out_length - 1, 1).to(FLOAT))
         scale = tl.where(out_length > 1, scale, 0.0)
     elif RULE.has_scale:
-        scale = parameter.to(tl.int64).to(tl.float64, bitcast=True).to(FLOAT)
+        scale = from_bits(parameter, FLOAT)
     else:
         scale = _divide(length.to(FLOAT), out_length.to(FLOAT))
     return Axis(length.to(INDEX), out_length.to(INDEX), parameter.to(INDEX), scale)

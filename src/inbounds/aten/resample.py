@@ -4,7 +4,6 @@ The weights are a product of one for each axis, so the axes are undone one at a 
 """
 
 import functools
-import struct
 from collections.abc import Sequence
 
 import triton.language as tl
@@ -13,7 +12,7 @@ from torch import Tensor
 from inbounds.aten.axes import Rule, make_axis, position_of, reach_of, smooth_weight
 from inbounds.aten.formats import is_channels_last
 from inbounds.aten.gather import Mapping, gather_along
-from inbounds.kernels.floats import accumulator
+from inbounds.kernels.floats import accumulator, float_bits
 from inbounds.kernels.indexing import cdiv
 from inbounds.runtime import checks
 from inbounds.runtime.dtypes import accumulation_dtype
@@ -88,8 +87,7 @@ _AXIS_BY_AXIS = PlanCache(_axis_by_axis, ("grad_output", "input"))
 def _mapping(kind: str, align_corners: bool, scale: float | None) -> Mapping:
     if scale is None or scale <= 0:
         return Mapping(Rule(kind, align_corners))
-    (bits,) = struct.unpack("q", struct.pack("d", 1 / scale))  # a launch takes no floats
-    return Mapping(Rule(kind, has_scale=True), bits)
+    return Mapping(Rule(kind, has_scale=True), float_bits(1 / scale))
 
 
 def _totals(like: Tensor, length: int, out_length: int, mapping: Mapping) -> Tensor:

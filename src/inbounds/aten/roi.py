@@ -8,7 +8,6 @@ In a position-sensitive operator a channel belongs to one bin. The table then ha
 row of bins and for each column, so that a program meets only the boxes whose bin reaches it.
 """
 
-import struct
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +15,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from inbounds.kernels.floats import accumulator
+from inbounds.kernels.floats import accumulator, float_bits, from_bits
 from inbounds.kernels.indexing import cdiv, divmod32
 from inbounds.runtime import checks
 from inbounds.runtime.launch import kernel, launch
@@ -108,7 +107,7 @@ def _gradient(
         "batch": batch,
         "height": height,
         "width": width,
-        "scale_bits": struct.unpack("q", struct.pack("d", scale))[0],  # a launch takes no floats
+        "scale_bits": float_bits(scale),
         "OPTIONS": options,
         "ROW_PARTS": row_parts,
         "COLUMN_PARTS": column_parts,
@@ -148,7 +147,7 @@ def _side(
     low_ptr: tl.tensor, scale_bits: tl.tensor, OPTIONS: tl.constexpr, FLOAT: tl.constexpr
 ) -> tl.tuple:
     """A box's start and extent along one axis, in pixels, by each operator's own convention."""
-    scale = scale_bits.to(tl.int64).to(tl.float64, bitcast=True).to(FLOAT)
+    scale = from_bits(scale_bits, FLOAT)
     start, end = tl.load(low_ptr).to(FLOAT) * scale, tl.load(low_ptr + 2).to(FLOAT) * scale
     if OPTIONS.kind != "align":
         start, end = _rounded(start), _rounded(end) + (1 if OPTIONS.kind == "max" else 0)

@@ -1,6 +1,7 @@
 """The scatter's entry point, and its choice of method."""
 
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -11,6 +12,8 @@ from inbounds.scatter import fixed_point, rounds, sorting, thin, tiles, units
 from inbounds.scatter.samples import Samples, StoredSamples
 
 FEW_SAMPLES = 1024
+FEW_IN_A_LEVEL = 4096
+MANY_SAMPLES = 3 << 20  # in a batch
 SMALLEST_TILE = 64
 THIN = 16  # pixels for each that a sample touches
 SHORT_ROW = 32  # bytes of channels, below which an index of the samples costs more than they do
@@ -38,6 +41,24 @@ def choose_method(out: Tensor, samples: Samples, tile: int = 0) -> Method:
         return "sorting"
     is_bicubic = samples.footprints.taps > 2  # whose index would have 16 entries for each point
     return "fixed_point" if is_bicubic or channels * out.itemsize < SHORT_ROW else "sorting"
+
+
+def method_for_levels(samples_in_a_level: int) -> Method:
+    """For the fullest level of a plane that is made of levels."""
+    return "rounds" if samples_in_a_level <= FEW_IN_A_LEVEL else "sorting"
+
+
+def batch_in_parts(samples_in_an_image: int, *tensors: Any) -> Iterator[Sequence[Any]]:
+    """The tensors, whole or a half of the batch at a time. Any of them but the first may be None.
+
+    Stored samples and their index take more memory than the gradients, so a large batch is halved.
+    """
+    batch = tensors[0].shape[0]
+    if batch < 2 or batch * samples_in_an_image < MANY_SAMPLES:
+        yield tensors
+        return
+    for part in (slice(0, batch // 2), slice(batch // 2, batch)):
+        yield [None if tensor is None else tensor[part] for tensor in tensors]
 
 
 def peaks_for(out: Tensor, samples: Samples) -> Tensor | None:

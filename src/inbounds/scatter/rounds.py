@@ -58,7 +58,7 @@ def write_sums(out: Tensor, samples: Samples, source: Tensor) -> None:
 
 
 @triton.jit
-def _turn_in_warp(key: tl.tensor) -> tl.tensor:
+def turn_in_warp(key: tl.tensor) -> tl.tensor:
     """How many samples before each, within its warp, have its key."""
     lane = lane_of(key)
     if key.shape[0] == 32:
@@ -115,7 +115,7 @@ def add_in_rounds_kernel(
         value = tl.load(source_ptr + source_offset, mask[:, None] & channel_mask, other=0.0)
         value = value.to(sums_ptr.dtype.element_ty) * record.weight[:, None]
 
-        turn = _turn_in_warp(key)
+        turn = turn_in_warp(key)
         turns_per_warp = tl.max(tl.where(valid, turn + 1, 0))
         turn = tl.where(valid, turn + thread // 32 * turns_per_warp, -1)
         turns = turns_per_warp * tl.cdiv(tl.minimum(count - first, BLOCK_SIZE), 32)

@@ -22,11 +22,10 @@ def golden_grid(device):
     return grid
 
 
-def partners(ours, theirs):
-    """For each of their points, the place of ours. torch-ash's order is different on every run."""
-    distances, places = torch.cdist(theirs.double(), ours.double()).min(1)
-    assert distances.max() < 1e-6 and len(ours) == len(theirs)
-    return places
+def assert_same_points(ours, theirs):
+    """torch-ash's order is different on every run."""
+    distances = torch.cdist(theirs.double(), ours.double())
+    assert len(ours) == len(theirs) and max(distances.amin(d).max() for d in (0, 1)) < 1e-6
 
 
 def test_a_checkpoint_with_erased_blocks_is_saved_as_it_was_loaded():
@@ -44,7 +43,8 @@ def test_near_and_far(target):
 @pytest.mark.parametrize("most", [16, 200])
 def test_samples(target, most):
     rays, want = recorded("rays/", target.device), recorded(f"samples/{most}/", target.device)
-    arguments = [rays[name] for name in ("origins", "directions", "near", "far")]
+    hits = rays["near"] >= 0  # torch-ash samples the others too, from behind their origins
+    arguments = [rays[name][hits] for name in ("origins", "directions", "near", "far")]
     grid = golden_grid(target.device)
     sampled, starts, ends, totals = grid.ray_sample(*arguments, most, backend=target.backend)
     assert_same_bits([sampled, totals], [want["rays"], want["totals"]])
@@ -56,7 +56,7 @@ def test_the_mesh(target):
     arguments = (*grid.embeddings.unbind(2), ISO_VALUE)
     vertices, triangles = grid.extract_mesh(*arguments, backend=target.backend)
     assert len(triangles) == len(want["triangles"])
-    partners(vertices, want["vertices"])
+    assert_same_points(vertices, want["vertices"])
 
     # A cube's loop of vertices can be filled in several ways. Each has the same vector area.
     def areas_by_cube(corners):
@@ -72,7 +72,15 @@ def test_the_mesh(target):
 def test_the_point_cloud(target):
     grid, options = golden_grid(target.device), {"vertices_only": True, "backend": target.backend}
     cloud = grid.marching_cubes(*grid.embeddings.unbind(2), iso_value=ISO_VALUE, **options)
-    partners(torch.from_numpy(cloud.point.positions.numpy()), recorded("mesh/")["points"])
+    points = torch.from_numpy(cloud.point.positions.numpy())
+
+    # torch-ash gives up on a cell's edges at the first that leads into a missing block.
+    cells = points / grid.cell_size
+    along = (cells != cells.floor()).int().argmax(1, keepdim=True)
+    blocks = (cells.floor().long().unsqueeze(1) + torch.eye(3).long()) // grid.grid_dim
+    is_missing = ~grid.engine.find(blocks.to(target.device))[1].cpu()
+    given_up = (is_missing & (torch.arange(3) < along)).any(1)
+    assert_same_points(points[~given_up], recorded("mesh/")["points"])
 
 
 @pytest.mark.parametrize("device", DEVICES)

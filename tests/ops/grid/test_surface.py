@@ -121,8 +121,8 @@ def test_the_kernels_give_the_references_bits_in_its_order(
     grid = scattered(target.device, dim, share=0.9, extent=extent)
     grid.engine.erase(grid.engine.keys()[:1])
     values, noise = grid.embeddings.detach().to(dtype).unbind(-1)
-    values[noise > 2.3], values[noise.abs() < 0.05], values[0, 0] = math.nan, 0.25, math.inf
-    arguments = {"weights": (noise > -2).to(weight_dtype), "iso_value": 0.25, "weight_thr": 0.5}
+    values[noise > 2.3], values[noise.abs() < 0.05], values[0, 0] = math.nan, -0.25, math.inf
+    arguments = {"weights": (noise > -2).to(weight_dtype), "iso_value": -0.25, "weight_thr": 0.5}
 
     def surfaces(backend):
         cloud = grid.marching_cubes(values, **arguments, vertices_only=True, backend=backend)
@@ -131,12 +131,14 @@ def test_the_kernels_give_the_references_bits_in_its_order(
 
     expected = surfaces("reference")
     assert all(len(tensor) > 50 for tensor in expected)
-    assert_same_bits(surfaces("triton"), expected)
+    for _ in range(2):  # the second call is played from its plan
+        assert_same_bits(surfaces("triton"), expected)
 
 
 @pytest.mark.parametrize("target", TRITON_TARGETS, ids=str)
 def test_a_row_that_was_damaged_unseen_counts_as_a_missing_block(target):
     damaged, pruned = (scattered(target.device, share=1.0, extent=1) for _ in range(2))
+    damaged.engine.entries()  # which checks the map, as it would not again after this write
     damaged.engine._indices.data[:2] = torch.tensor([-7, 2**40])
     pruned.engine.erase(pruned.engine.keys()[:2])
     arguments = (*pruned.embeddings.unbind(-1), 0.0, -9.0)
@@ -152,6 +154,19 @@ def test_no_surface(target, vertices_only):
         assert grid.marching_cubes(*ones, None, None, **options) is None
         mesh = grid.extract_mesh(*ones, backend=target.backend)
         assert [tensor.shape for tensor in mesh] == [(0, 3), (0, 3)]
+
+
+@pytest.mark.slow
+def test_rays_and_meshes_work_inside_a_compiled_function(target):
+    grid, options = scattered(target.device, share=1.0, extent=1), {"backend": target.backend}
+
+    def work(rays):
+        limits = grid.ray_find_near_far(rays / 9, rays, 0.0, 5.0, **options)
+        samples = grid.ray_sample(rays / 9, rays, *limits, 9, **options)
+        return *samples, *grid.extract_mesh(*grid.embeddings.unbind(2), 0.0, -9.0, **options)
+
+    rays = torch.eye(3, device=target.device)
+    assert_same_bits(torch.compile(work, backend="eager")(rays), work(rays))
 
 
 def test_values_of_the_wrong_shape_are_named():

@@ -17,7 +17,7 @@ from inbounds.kernels.indexing import cdiv, divmod32
 from inbounds.kernels.layout import aligned_contiguous
 from inbounds.kernels.window import window_constants
 from inbounds.runtime.launch import kernel, launch
-from inbounds.scatter.methods import with_tickets, write_sums
+from inbounds.scatter.methods import batch_in_parts, with_tickets, write_sums
 from inbounds.scatter.records import store_bilinear_sample
 from inbounds.scatter.samples import StoredSamples, store_arguments
 
@@ -56,6 +56,20 @@ def write_gradients(
     weights: Tensor | None,
     *options: Any,
 ) -> None:
+    (kernel_height, kernel_width), *_, groups, _, _ = options
+    samples = grad_out.shape[1] * grad_out.shape[2] * groups * kernel_height * kernel_width
+    for part in batch_in_parts(samples, grad_out, value, offsets, weights, *gradients):
+        _write_gradients(part[4:], *part[:4], *options)
+
+
+def _write_gradients(
+    gradients: Sequence[Tensor | None],
+    grad_out: Tensor,
+    value: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    *options: Any,
+) -> None:
     grad_value, grad_offsets, grad_weights = gradients
     shared = _shared_arguments(value, offsets, weights, *options)
     grad_out = aligned_contiguous(grad_out).flatten(1, 2)
@@ -74,6 +88,7 @@ def write_gradients(
     launch(
         dcnv4_backward_kernel,
         batch * groups * cdiv(pixels * taps, block["BLOCK_SIZE"]),
+        any_alignment=("offsets_ptr", "weights_ptr", "grad_offsets_ptr", "grad_weights_ptr"),
         grad_offsets_ptr=grad_offsets,
         grad_weights_ptr=grad_weights,
         **store_arguments(samples),

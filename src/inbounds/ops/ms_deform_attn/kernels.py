@@ -1,6 +1,7 @@
 """ms_deform_attn's Triton kernels. A *tap* is one of a head's points, counted over all levels."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,8 +15,9 @@ from inbounds.kernels.indexing import cdiv, divmod32
 from inbounds.kernels.layout import aligned_contiguous
 from inbounds.kernels.levels import Level, checked_table, levels_fit, load_level
 from inbounds.runtime.launch import kernel, launch
-from inbounds.scatter import levels, sorting
+from inbounds.scatter import level_rounds, levels, sorting
 from inbounds.scatter.levels import LevelSamples, store_level_sample
+from inbounds.scatter.methods import batch_in_parts, method_for_levels
 from inbounds.scatter.samples import store_arguments
 
 
@@ -34,6 +36,19 @@ def forward(out: Tensor, value: Tensor, *arguments: Any) -> None:
 
 
 def backward(
+    gradients: Sequence[Tensor | None],
+    grad_out: Tensor,
+    value: Tensor,
+    locations: Tensor,
+    weights: Tensor,
+    *tables: Any,
+) -> None:
+    tensors = (grad_out, value, locations, weights, *gradients)
+    for part in batch_in_parts(math.prod(weights.shape[1:]), *tensors):
+        _backward(part[4:], *part[:4], *tables)
+
+
+def _backward(
     gradients: Sequence[Tensor | None], grad_out: Tensor, value: Tensor, *arguments: Any
 ) -> None:
     grad_value, grad_locations, grad_weights = gradients
@@ -41,6 +56,9 @@ def backward(
     grad_out = aligned_contiguous(grad_out)
     batch, pixels, heads, channels = value.shape
     count = grad_out.shape[1] * shared["TAPS"]
+    ends = shared["LEVEL_ENDS"]
+    most_taps = max(end - begin for begin, end in itertools.pairwise((0, *ends)))
+    is_sorted = method_for_levels(grad_out.shape[1] * most_taps) == "sorting"
 
     samples = None
     if grad_value is not None:
@@ -48,12 +66,13 @@ def backward(
         samples = LevelSamples.empty(
             value, shape, (1, pixels), weighted=True, repeat=shared["TAPS"]
         )
-        samples = sorting.with_tickets(samples)
+        samples = sorting.with_tickets(samples) if is_sorted else samples
 
     block = bilinear.block_shape(value, channels, backward=True)
     launch(
         attention_backward_kernel,
         batch * heads * cdiv(count, block["BLOCK_SIZE"]),
+        any_alignment=("locations_ptr", "weights_ptr", "grad_locations_ptr", "grad_weights_ptr"),
         grad_locations_ptr=grad_locations,
         grad_weights_ptr=grad_weights,
         **store_arguments(samples),
@@ -61,8 +80,12 @@ def backward(
         **shared,
         **block,
     )
-    if samples is not None and grad_value is not None:
+    if samples is None or grad_value is None:
+        return
+    if is_sorted:
         levels.write_sums(grad_value.flatten(2), samples, grad_out, shared["table_ptr"])
+    else:
+        level_rounds.write_sums(grad_value.flatten(2), samples, grad_out, shared["table_ptr"], ends)
 
 
 def _shared_arguments(

@@ -16,6 +16,13 @@ Starts = Tensor | Sequence[int] | None
 
 def as_tensors(value: Tensor, shapes: Shapes, starts: Starts) -> tuple[Tensor, Tensor]:
     """Nothing here waits for the GPU. So what is already there is left to the kernels to check."""
+    if (
+        isinstance(shapes, Tensor)
+        and isinstance(starts, Tensor)
+        and shapes.is_cuda
+        and starts.is_cuda
+    ):
+        return shapes, starts
     checks.dimensions("value", value, {4: "(N, S, heads, channels)"})
     known_shapes, known_starts = _on_the_host(shapes), _on_the_host(starts)
     if known_shapes is not None:

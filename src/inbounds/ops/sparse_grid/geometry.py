@@ -181,7 +181,8 @@ class Geometry(Lattice):
 
     def _for_each_ray(self, count: int, name: str, distance: float | Tensor) -> Tensor:
         if isinstance(distance, Real) or getattr(distance, "ndim", None) == 0:
-            distance = torch.full((count,), float(distance), device=self.device)
+            cells = torch.empty(count, dtype=torch.float32, device=self.device)
+            return cells.fill_(float(distance) / self.cell_size)
         checks.tensors(**{name: distance})
         assert isinstance(distance, Tensor)
         distance = distance[:, 0] if distance.shape[1:] == (1,) else distance

@@ -95,6 +95,7 @@ def _verify(state: State, seal: Tensor) -> None:
 def _size_if_intact(
     heap: Tensor, keys: Tensor, indices: Tensor, size: Tensor, seal: Tensor
 ) -> Tensor:
+    checks.same_device(heap=heap, keys=keys, indices=indices, size=size)
     _verify(State(heap, keys, indices, size), seal)
     return size.clone()
 

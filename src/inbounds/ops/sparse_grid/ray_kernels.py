@@ -7,12 +7,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from inbounds._compat.compiler import never_compiled
 from inbounds.kernels import hashing
 from inbounds.kernels.indexing import cdiv
 from inbounds.ops.sparse_grid import coordinates, ray_reference
 from inbounds.ops.sparse_grid.ray_reference import Lines
 from inbounds.ops.sparse_grid.table_kernels import LEVEL_BITS, extend_code, hash_table, split
 from inbounds.runtime.launch import kernel, launch
+from inbounds.runtime.plans.cache import PlanCache
 
 LEVELS = tl.constexpr(coordinates.LEVELS)
 MOST_STEPS = tl.constexpr(ray_reference.MOST_STEPS)
@@ -21,46 +23,71 @@ MISSED = tl.constexpr(ray_reference.MISSED)
 LANES = 32  # one warp, so that a loop's condition needs no shared memory
 
 
+@never_compiled
 def samples(
     rays: Lines, keys: Tensor, size: Tensor, grid_dim: int, most: int
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The same kernel runs twice: to count each ray's samples, and then to write them."""
-    count = len(rays.near)
-    shared = _pointers(rays) | hash_table(keys, size)[0]
-    shared |= {"most": most, "GRID_DIM": grid_dim, "LANES": LANES, "num_warps": 1}
-
-    totals = keys.new_empty(count, dtype=torch.long)
-    launch(
-        sparse_grid_samples_kernel,
-        count,
-        totals_ptr=totals,
-        sampled_ptr=None,
-        starts_ptr=None,
-        ends_ptr=None,
-        total=0,
-        **shared,
-    )
-    totals = totals.cumsum(0)
-    total = int(totals[-1]) if count else 0
-
+    owners, totals = _COUNT((keys, size, *rays), (grid_dim, most))
+    total = int(totals[-1]) if totals.numel() else 0
     sampled = totals.new_empty(total)
-    starts, ends = rays.near.new_empty(total), rays.near.new_empty(total)
-    launch(
-        sparse_grid_samples_kernel,
-        count if total else 0,
-        totals_ptr=totals,
-        sampled_ptr=sampled,
-        starts_ptr=starts,
-        ends_ptr=ends,
-        total=total,
-        **shared,
-    )
+    starts, ends = _WRITE((sampled, owners, totals, *rays), (grid_dim, most))
     return sampled, starts, ends, totals
 
 
-def near_and_far(rays: Lines, keys: Tensor, size: Tensor, grid_dim: int) -> tuple[Tensor, Tensor]:
-    count = len(rays.near)
-    near, far = torch.empty_like(rays.near), torch.empty_like(rays.far)
+@never_compiled
+def near_and_far(rays: Lines, keys: Tensor, size: Tensor, grid_dim: int) -> tuple[Tensor, ...]:
+    return _BOUND((keys, size, *rays), (grid_dim,))
+
+
+def _count(keys: Tensor, size: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    *rays, grid_dim, most = rest
+    owners = hash_table(keys, size)[0]["owners_ptr"]
+    counts = keys.new_empty(rays[0].shape[0], dtype=torch.long)
+    _march(owners, counts, Lines(*rays), grid_dim, most, outputs=(None, None, None), total=0)
+    return owners, counts.cumsum(0, torch.long)
+
+
+def _write(sampled: Tensor, owners: Tensor, totals: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    *rays, grid_dim, most = rest
+    total = sampled.shape[0]
+    starts, ends = rays[0].new_empty(total), rays[0].new_empty(total)
+    if total:
+        _march(owners, totals, Lines(*rays), grid_dim, most, (sampled, starts, ends), total)
+    return starts, ends
+
+
+def _march(
+    owners: Tensor,
+    totals: Tensor,
+    rays: Lines,
+    grid_dim: int,
+    most: int,
+    outputs: tuple[Tensor | None, ...],
+    total: int,
+) -> None:
+    launch(
+        sparse_grid_samples_kernel,
+        totals.shape[0],
+        totals_ptr=totals,
+        sampled_ptr=outputs[0],
+        starts_ptr=outputs[1],
+        ends_ptr=outputs[2],
+        **_pointers(rays),
+        owners_ptr=owners,
+        slots=owners.shape[1],
+        total=total,
+        most=most,
+        GRID_DIM=grid_dim,
+        LANES=LANES,
+        num_warps=1,
+    )
+
+
+def _bound(keys: Tensor, size: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    rays, grid_dim = Lines(*rest[:-1]), rest[-1]
+    count = rays.near.shape[0]
+    near, far = rays.near.new_empty(count), rays.near.new_empty(count)
     launch(
         sparse_grid_hits_kernel,
         cdiv(count, LANES),
@@ -76,8 +103,14 @@ def near_and_far(rays: Lines, keys: Tensor, size: Tensor, grid_dim: int) -> tupl
     return near, far
 
 
+_COUNT = PlanCache(_count, ("keys", "size", *Lines._fields))
+_WRITE = PlanCache(_write, ("sampled", "owners", "totals", *Lines._fields))
+_BOUND = PlanCache(_bound, ("keys", "size", *Lines._fields))
+
+
 def _pointers(rays: Lines) -> dict[str, Any]:
-    return {f"{name}_ptr": tensor for name, tensor in rays._asdict().items()}
+    pointers = {f"{name}_ptr": tensor for name, tensor in rays._asdict().items()}
+    return pointers | {"any_alignment": tuple(pointers)}
 
 
 @triton.jit

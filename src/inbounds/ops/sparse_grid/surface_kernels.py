@@ -13,18 +13,19 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from inbounds._compat.compiler import never_compiled
+from inbounds.kernels.floats import float_bits, from_bits
 from inbounds.kernels.indexing import cdiv
 from inbounds.ops.sparse_grid import surface_reference
-from inbounds.ops.sparse_grid.coordinates import encode
+from inbounds.ops.sparse_grid.neighbour_kernels import AROUND, blocks_in_order
 from inbounds.ops.sparse_grid.surface_reference import Field, check_count
 from inbounds.ops.sparse_grid.table_kernels import BITS, CENTRE
 from inbounds.runtime.dtypes import accumulation_dtype
 from inbounds.runtime.launch import kernel, launch
+from inbounds.runtime.plans.cache import PlanCache
 
 CHUNK = tl.constexpr(256)
-AROUND = tl.constexpr(27)  # a block and its neighbours
 CASE_LENGTH = tl.constexpr(3 * surface_reference.MOST_TRIANGLES + 1)
-WARPS = 4
 
 
 class Cells(NamedTuple):
@@ -43,78 +44,116 @@ def points(field: Field) -> Tensor:
     return _extract(field, with_triangles=False)[0]
 
 
+@never_compiled
 def _extract(field: Field, with_triangles: bool) -> tuple[Tensor, Tensor]:
-    size, dtype = field.table.size(), accumulation_dtype(field.values.dtype)
-    cells = size * field.grid_dim**3
-    chunks = cdiv(cells, CHUNK.value)
-    codes, places, rows = _blocks_in_order(field, size)
-    shared = _field_arguments(field) | {"rows_ptr": rows, "cells": cells, "num_warps": WARPS}
+    keys, indices, size = field.table.entries()
+    values, size = field.values, max(int(size), 0)
+    vertex_count = both = 0
+    if size:
+        table = _table_of_cases(values.device) if with_triangles else None
+        inputs = (values, field.weights, table)
+        options = (field.grid_dim, float_bits(field.iso_value), float_bits(field.least_weight))
+        *found, ends = _COUNT((*inputs, keys[:size], indices), options)
 
-    cases = table = None
-    if with_triangles:
-        cases, table = codes.new_empty(cells, dtype=torch.uint8), _table_of_cases(codes.device)
-        launch(surface_cases_kernel, chunks, cases_ptr=cases, **shared)
+        # The triangles' running sum carries on from the vertices'.
+        chunks = ends.shape[0] // 2
+        vertex_count, both = ends[chunks - 1 :: chunks].tolist()
+        check_count(vertex_count if with_triangles else 0)
 
-    marks, counts = codes.new_empty(cells, dtype=torch.int16), codes.new_empty(2 * chunks)
-    shared |= {"cases_ptr": cases, "table_ptr": table, "places_ptr": places, "marks_ptr": marks}
-    launch(surface_count_kernel, chunks, counts_ptr=counts, **shared)
-
-    # The triangles' running sum carries on from the vertices'.
-    ends = counts.cumsum(0)
-    vertex_count, both = ends[chunks - 1 :: chunks].tolist() if chunks else (0, 0)
-    if with_triangles:
-        check_count(vertex_count)
-    vertices = codes.new_empty((vertex_count, 3), dtype=dtype)
-    triangles = codes.new_empty((both - vertex_count, 3), dtype=torch.int32)
-    launch(
-        surface_write_kernel,
-        chunks if vertex_count else 0,
-        vertices_ptr=vertices,
-        triangles_ptr=triangles if with_triangles else None,
-        ends_ptr=ends,
-        codes_ptr=codes,
-        **shared,
-    )
+    vertices = values.new_empty((vertex_count, 3), dtype=accumulation_dtype(values.dtype))
+    triangles = values.new_empty((both - vertex_count, 3), dtype=torch.int32)
+    if vertex_count:
+        _WRITE((*inputs, vertices, triangles, *found, ends), options)
     return vertices, triangles
 
 
-def _blocks_in_order(field: Field, size: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The blocks' sorted codes, and the place and row of each of their neighbours, or -1."""
-    keys, indices, _ = field.table.entries()
-    codes, order = encode(keys[:size]).sort()
-    places, rows = (keys.new_empty((size, AROUND.value), dtype=torch.int32) for _ in range(2))
+def _count(
+    values: Tensor,
+    weights: Tensor,
+    table: Tensor | None,
+    keys: Tensor,
+    indices: Tensor,
+    *options: int,
+) -> tuple[Tensor | None, ...]:
+    codes, places, rows = blocks_in_order(keys, indices)
+    shared = _shared_arguments(values, weights, rows, *options)
+    cells, cases = shared["cells"], None
+    chunks = cdiv(cells, CHUNK.value)
+    if table is not None:
+        cases = keys.new_empty(cells, dtype=torch.uint8)
+        launch(surface_cases_kernel, chunks, cases_ptr=cases, **shared)
+
+    marks, counts = keys.new_empty(cells, dtype=torch.int16), codes.new_empty(2 * chunks)
     launch(
-        surface_neighbours_kernel,
-        cdiv(places.numel(), CHUNK.value),
+        surface_count_kernel,
+        chunks,
+        counts_ptr=counts,
+        marks_ptr=marks,
+        cases_ptr=cases,
+        table_ptr=table,
         places_ptr=places,
-        rows_ptr=rows,
-        codes_ptr=codes,
-        order_ptr=order,
-        indices_ptr=indices.contiguous(),
-        size=size,
-        capacity=len(field.values),
-        halvings=size.bit_length(),
+        **shared,
     )
-    return codes, places, rows
+    return codes, places, rows, cases, marks, counts.cumsum(0, torch.long)
 
 
-def _field_arguments(field: Field) -> dict[str, Any]:
-    values, weights = field.values, field.weights
+def _write(
+    values: Tensor,
+    weights: Tensor,
+    table: Tensor | None,
+    vertices: Tensor,
+    triangles: Tensor,
+    codes: Tensor,
+    places: Tensor,
+    rows: Tensor,
+    cases: Tensor | None,
+    marks: Tensor,
+    ends: Tensor,
+    *options: int,
+) -> tuple[None]:
+    launch(
+        surface_write_kernel,
+        ends.shape[0] // 2,
+        vertices_ptr=vertices,
+        triangles_ptr=None if table is None else triangles,
+        ends_ptr=ends,
+        codes_ptr=codes,
+        marks_ptr=marks,
+        cases_ptr=cases,
+        table_ptr=table,
+        places_ptr=places,
+        **_shared_arguments(values, weights, rows, *options),
+    )
+    return (None,)
+
+
+_INPUTS = ("tsdfs", "weights", "table")
+_FOUND = ("codes", "places", "rows", "cases", "marks", "ends")
+_COUNT = PlanCache(_count, (*_INPUTS, "keys", "indices"))
+_WRITE = PlanCache(_write, (*_INPUTS, "vertices", "triangles", *_FOUND))
+
+
+def _shared_arguments(
+    values: Tensor,
+    weights: Tensor,
+    rows: Tensor,
+    grid_dim: int,
+    iso_value_bits: int,
+    least_weight_bits: int,
+) -> dict[str, Any]:
     return {
+        "any_alignment": ("values_ptr", "weights_ptr"),
+        "rows_ptr": rows,
         "values_ptr": values,
         "weights_ptr": weights,
-        "iso_value_ptr": values.new_full(
-            (), field.iso_value, dtype=accumulation_dtype(values.dtype)
-        ),
-        "least_weight_ptr": values.new_full(
-            (), field.least_weight, dtype=torch.result_type(weights, 1.0)
-        ),
+        "iso_value_bits": iso_value_bits,
+        "least_weight_bits": least_weight_bits,
         "value_row_stride": values.stride(0),
         "value_cell_stride": values.stride(1),
         "weight_row_stride": weights.stride(0),
         "weight_cell_stride": weights.stride(1),
-        "GRID_DIM": field.grid_dim,
-        "any_alignment": ("values_ptr", "weights_ptr"),
+        "cells": rows.shape[0] * grid_dim**3,
+        "GRID_DIM": grid_dim,
     }
 
 
@@ -124,38 +163,6 @@ def _table_of_cases(device: torch.device) -> Tensor:
     corner, axis = surface_reference.table_of_cases().flatten(1, 2).unbind(-1)
     count = (corner >= 0).sum(1, keepdim=True) // 3
     return torch.cat([corner * 4 + axis, count], 1).to(device, torch.int8)
-
-
-@kernel
-def surface_neighbours_kernel(
-    places_ptr: tl.tensor,
-    rows_ptr: tl.tensor,
-    codes_ptr: tl.tensor,
-    order_ptr: tl.tensor,
-    indices_ptr: tl.tensor,
-    size: tl.int64,
-    capacity: tl.int64,
-    halvings: tl.int32,
-) -> None:
-    """A binary search for each neighbour's code."""
-    index = tl.program_id(0).to(tl.int64) * CHUNK + tl.arange(0, CHUNK)
-    mask, number = index < size * AROUND, index % AROUND
-    wanted = tl.load(codes_ptr + index // AROUND, mask, other=0)
-    for axis in tl.static_range(3):
-        wanted += (number // 3**axis % 3 - 1) << BITS * axis
-
-    place = tl.zeros((CHUNK,), tl.int32)
-    for halving in range(halvings):
-        later = place + (1 << halvings - 1 - halving)
-        exists = mask & (later < size)
-        is_reached = exists & (tl.load(codes_ptr + later, exists, other=0) <= wanted)
-        place = tl.where(is_reached, later, place)
-
-    found = mask & (tl.load(codes_ptr + place) == wanted)
-    row = tl.load(indices_ptr + tl.load(order_ptr + place), found, other=-1)
-    found &= (row >= 0) & (row < capacity)
-    tl.store(places_ptr + index, tl.where(found, place, -1), mask)
-    tl.store(rows_ptr + index, tl.where(found, row, -1), mask)
 
 
 @triton.jit
@@ -202,15 +209,19 @@ def _height(
     field: tl.tuple, own: Cells, corner: tl.tensor, mask: tl.tensor, GRID_DIM: tl.constexpr
 ) -> tl.tuple:
     """The value at a corner of each cell's cube less the surface's, and whether it is known."""
-    rows_ptr, values_ptr, weights_ptr, iso_value_ptr, least_weight_ptr, strides = field
-    iso_value, least_weight = tl.load(iso_value_ptr), tl.load(least_weight_ptr)
+    rows_ptr, values_ptr, weights_ptr, iso_value_bits, least_weight_bits, strides = field
     row, within, exists = _step(rows_ptr, own, corner, mask, 1, GRID_DIM)
     value = tl.load(values_ptr + row * strides[0] + within * strides[1], exists, other=0)
     weight = tl.load(weights_ptr + row * strides[2] + within * strides[3], exists, other=0)
 
-    value = value.to(iso_value.dtype)
-    is_known = exists & (weight.to(least_weight.dtype) >= least_weight)
-    return value - iso_value, is_known & (tl.abs(value) < float("inf"))
+    # A tensor meets a number in the dtype that PyTorch would take.
+    if value.dtype != tl.float64:
+        value = value.to(tl.float32)
+    if not weight.dtype.is_floating():
+        weight = weight.to(tl.float32)
+    is_known = exists & (weight >= from_bits(least_weight_bits, weight.dtype))
+    height = value - from_bits(iso_value_bits, value.dtype)
+    return height, is_known & (tl.abs(value) < float("inf"))
 
 
 @kernel
@@ -219,8 +230,8 @@ def surface_cases_kernel(
     rows_ptr: tl.tensor,
     values_ptr: tl.tensor,
     weights_ptr: tl.tensor,
-    iso_value_ptr: tl.tensor,
-    least_weight_ptr: tl.tensor,
+    iso_value_bits: tl.int64,
+    least_weight_bits: tl.int64,
     value_row_stride: tl.int64,
     value_cell_stride: tl.int64,
     weight_row_stride: tl.int64,
@@ -230,7 +241,7 @@ def surface_cases_kernel(
 ) -> None:
     """A cube with an unknown corner gets case 0, which has no triangles."""
     strides = (value_row_stride, value_cell_stride, weight_row_stride, weight_cell_stride)
-    field = (rows_ptr, values_ptr, weights_ptr, iso_value_ptr, least_weight_ptr, strides)
+    field = (rows_ptr, values_ptr, weights_ptr, iso_value_bits, least_weight_bits, strides)
     number, own = _own_cells(cells, GRID_DIM)
 
     case, is_whole = tl.zeros((CHUNK,), tl.int32), own.mask
@@ -292,8 +303,8 @@ def surface_count_kernel(
     rows_ptr: tl.tensor,
     values_ptr: tl.tensor,
     weights_ptr: tl.tensor,
-    iso_value_ptr: tl.tensor,
-    least_weight_ptr: tl.tensor,
+    iso_value_bits: tl.int64,
+    least_weight_bits: tl.int64,
     value_row_stride: tl.int64,
     value_cell_stride: tl.int64,
     weight_row_stride: tl.int64,
@@ -305,7 +316,7 @@ def surface_count_kernel(
     number, own = _own_cells(cells, GRID_DIM)
     if cases_ptr is None:
         strides = (value_row_stride, value_cell_stride, weight_row_stride, weight_cell_stride)
-        field = (rows_ptr, values_ptr, weights_ptr, iso_value_ptr, least_weight_ptr, strides)
+        field = (rows_ptr, values_ptr, weights_ptr, iso_value_bits, least_weight_bits, strides)
         edges, triangles = _edges_crossed(field, own, GRID_DIM), 0
     else:
         edges = _edges_in_triangles(cases_ptr, places_ptr, own, GRID_DIM)
@@ -340,8 +351,8 @@ def surface_write_kernel(
     rows_ptr: tl.tensor,
     values_ptr: tl.tensor,
     weights_ptr: tl.tensor,
-    iso_value_ptr: tl.tensor,
-    least_weight_ptr: tl.tensor,
+    iso_value_bits: tl.int64,
+    least_weight_bits: tl.int64,
     value_row_stride: tl.int64,
     value_cell_stride: tl.int64,
     weight_row_stride: tl.int64,
@@ -350,7 +361,7 @@ def surface_write_kernel(
     GRID_DIM: tl.constexpr,
 ) -> None:
     strides = (value_row_stride, value_cell_stride, weight_row_stride, weight_cell_stride)
-    field = (rows_ptr, values_ptr, weights_ptr, iso_value_ptr, least_weight_ptr, strides)
+    field = (rows_ptr, values_ptr, weights_ptr, iso_value_bits, least_weight_bits, strides)
     number, own = _own_cells(cells, GRID_DIM)
     chunk, chunks = tl.program_id(0), tl.num_programs(0)
 

@@ -13,7 +13,7 @@ EXECUTE = $(PYTHON) -m tools.execute --library $(LIBRARY) $(if $(JOBS),--jobs $(
 DCNV4 := dcnv4==1.0.0.post2
 
 .PHONY: all setup upstream execute record chapter html site-test check lint test quick clean
-.PHONY: bench bench-scaling bench-training bench-detectors bench-repeatable bench-sweep
+.PHONY: bench bench-scaling bench-training bench-detectors bench-repeatable bench-plain bench-sweep
 
 # A chapter that fails gives status 1. The site is still built, and the last lines say so.
 all: $(SETUP)
@@ -86,7 +86,7 @@ quick: $(SETUP)
 bench: $(SETUP)
 	$(PYTHON) -m benchmarks $(CASES)
 
-bench-scaling bench-training bench-detectors bench-repeatable: bench-%: $(SETUP)
+bench-scaling bench-training bench-detectors bench-repeatable bench-plain: bench-%: $(SETUP)
 	$(PYTHON) -m benchmarks.$*
 
 bench-sweep: $(SETUP)

@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
-from typing import Any, Self
+from typing import Any
 
 import torch
 
@@ -50,7 +50,7 @@ class Pool:
         self.idle = [_Worker(imports)] if imports else []
         self.busy: dict[_Worker, Job] = {}
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Pool":
         return self
 
     def __exit__(self, *_: object) -> None:

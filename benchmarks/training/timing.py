@@ -69,13 +69,17 @@ def step_ms(training: Training, size: tuple[int, ...], precision: str, side: str
 def timed(name: str, training: Training, precision: str) -> Row:
     """The sides take turns, a step each on one batch, so that noise disturbs them alike."""
     size, times = training.network.full, {side: [] for side in SIDES}
+    peaks = {}
     for number in range(1 + ROUNDS):  # the first warms up
         for side, found in times.items():
             seed_everything(number)
+            torch.cuda.reset_peak_memory_stats()
             found.append(step_ms(training, size, precision, side))
+            peaks[side] = torch.cuda.max_memory_allocated() >> 20
     ms = {side: round(statistics.median(found[1:]), 1) for side, found in times.items()}
     spread = middle_half([a / b for a, b in zip(times["ours"], times["stock"], strict=True)][1:])
-    return {"network": name, "precision": precision, "size": size, "ms": ms, "spread": spread}
+    row = {"network": name, "precision": precision, "size": size}
+    return row | {"ms": ms, "spread": spread, "peak_mib": peaks}
 
 
 def serve(name: str) -> None:

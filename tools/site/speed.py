@@ -161,6 +161,15 @@ def speed_scaling() -> str:
 
 
 @directive
+def speed_plain(device: str) -> str:
+    results = load("plain", device)
+    columns = {"eager_ms": "Clock, ms", "saved_mib": "Kept, MiB"}
+    columns |= {"peak_mib": "Peak MiB"} if device == "cuda" else {}
+    rows = [[r["case"], marked(r), *(both(r, key) for key in columns)] for r in results["rows"]]
+    return f"{table(['Case', 'Speed-up', *columns.values()], rows)}\n\n{environment(results)}"
+
+
+@directive
 def detector_cost() -> str:
     results = load("detectors")
     plain, *watched = results["rows"]

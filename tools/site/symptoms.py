@@ -5,12 +5,12 @@ That file's opening comment describes its format. `book/static/rank.js` does the
 
 import json
 import re
-import tomllib
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+import tomllib
 from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.environment import BuildEnvironment

@@ -68,6 +68,16 @@ def training_cost_of(name: str) -> str:
 
 
 @directive
+def training_memory_of(names: str) -> str:
+    cells = [
+        [network(row), *("{stock:g} / {ours:g}".format(**row[key]) for key in ("ms", "peak_mib"))]
+        for row in load("training", "timing")["rows"]
+        if row["network"] in names.split(", ")
+    ]
+    return table(["Network", "A step, ms: stock / ours", "Peak MiB: stock / ours"], cells)
+
+
+@directive
 def training_headline() -> str:
     rows = sorted(load("training", "timing")["rows"], key=cost)
     median = statistics.median(map(cost, rows))

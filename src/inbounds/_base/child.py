@@ -58,4 +58,6 @@ def _report_pending_fault() -> None:
 
 
 if __name__ == "__main__":
+    # Python has put this file's folder on the path, where it could hide the script's modules.
+    sys.path[:] = [entry for entry in sys.path if entry != str(Path(__file__).resolve().parent)]
     main(*sys.argv[1:])

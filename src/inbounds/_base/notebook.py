@@ -118,7 +118,7 @@ def _run(cell: Cell, module: types.ModuleType) -> None:
 
 def _keep_error(*_: object, **__: object) -> None:
     """Some magics, such as `%run`, only show an error. It is to end the run all the same."""
-    if error := sys.exception():
+    if error := sys.exc_info()[1]:
         _caught_by_magics[:] = [error]
 
 
@@ -154,4 +154,6 @@ def _as_python(source: str, module: types.ModuleType) -> str:
 
 
 if __name__ == "__main__":
+    # Python has put this file's folder on the path, where it could hide the script's modules.
+    sys.path[:] = [entry for entry in sys.path if entry != str(Path(__file__).resolve().parent)]
     main(*sys.argv[1:])

@@ -1,22 +1,21 @@
 """Start a program in a child process, wait for it, and leave nothing of it running."""
 
-import contextlib
 import os
-import selectors
-import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
+
+from inbounds._base.systems import kill_tree
 
 LOG_LIMIT = 1 << 20  # bytes kept from each end of a log
 SMALL_READ = 1 << 12  # bytes
 POLL_SECONDS = 0.02
+END = b"\0the end of an inbounds log\0"
 
-# -P keeps this folder off the child's path. The child then puts the script's folder there.
-INTERPRETER = (sys.executable, "-u", "-P")
 CHILD = Path(__file__).with_name("child.py")
 
 
@@ -41,7 +40,7 @@ Watch = Callable[[bool], bool]
 
 def under_child(command: Sequence[str], setup: Setup | None = None) -> list[str]:
     """The command line that has `child.py` run `script args` or `-m module args`."""
-    return [*INTERPRETER, str(CHILD), *(setup or Setup("", "")), *command]
+    return [sys.executable, "-u", str(CHILD), *(setup or Setup("", "")), *command]
 
 
 def run(
@@ -65,13 +64,12 @@ def run(
         process = spawn(argv, variables, cwd, log.inlet)
         try:
             while not (timed_out or watch(process.poll() is not None)):
-                log.collect(POLL_SECONDS)
+                time.sleep(POLL_SECONDS)
                 is_late = timeout is not None and time.monotonic() - started > timeout
                 timed_out = is_late and process.poll() is None
             was_stopped = process.poll() is None
         finally:
-            _kill(process)
-        log.collect(0)
+            kill_tree(process)
     seconds = time.monotonic() - started
     return Exit(process.returncode, timed_out, seconds, str(log), was_stopped)
 
@@ -94,39 +92,6 @@ def spawn(
     )
 
 
-def is_running(pid: int) -> bool:
-    try:
-        state = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0]
-    except (OSError, IndexError):
-        return False
-    return state not in b"ZX"
-
-
-def kill_descendants(root: int) -> None:
-    """Also those in sessions of their own, like torchrun's workers, which a group kill misses."""
-    children: dict[int, list[int]] = {}
-    for status in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            parent = int(status.read_bytes().rpartition(b")")[2].split()[1])
-            children.setdefault(parent, []).append(int(status.parent.name))
-
-    descendants = children.pop(root, [])
-    for pid in descendants:
-        descendants += children.pop(pid, [])
-        with contextlib.suppress(OSError):
-            os.kill(pid, signal.SIGKILL)
-
-
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    if process.returncode is None:
-        kill_descendants(process.pid)
-    if hasattr(os, "killpg"):
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-    process.kill()
-    process.wait()
-
-
 class _Log:
     """A pipe, and the two ends of all that came through it. An endless log fills no disk."""
 
@@ -135,24 +100,26 @@ class _Log:
         self._head, self._tail = bytearray(), bytearray()
         self._left_out = 0
 
-    def __enter__(self) -> Self:
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(self._outlet, selectors.EVENT_READ)
+    def __enter__(self) -> "_Log":
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._selector.close()
+        # A process that got away may hold the pipe open for good, so the reader is told to stop.
+        os.write(self.inlet, END)
+        self._reader.join()
         os.close(self._outlet)
         os.close(self.inlet)
 
-    def collect(self, seconds: float) -> None:
-        """Read for this long, and at least once."""
-        deadline = time.monotonic() + seconds
-        while self._selector.select(max(0, deadline - time.monotonic())):
-            data = os.read(self._outlet, LOG_LIMIT)
-            self._keep(data)
-            if time.monotonic() >= deadline:
-                break
+    def _read(self) -> None:
+        unsure = b""  # it may be the start of END
+        while True:
+            data, is_over, _ = (unsure + os.read(self._outlet, LOG_LIMIT)).partition(END)
+            if is_over:
+                return self._keep(data)
+            self._keep(data[: -len(END)])
+            unsure = data[-len(END) :]
             if len(data) < SMALL_READ:  # waking up for every line would slow the script
                 time.sleep(0.002)
 

@@ -9,7 +9,6 @@ import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 from inbounds._base import errors, notebook
 
@@ -34,7 +33,7 @@ class Target:
     own_code: tuple[str, ...] = ()
 
     @classmethod
-    def script(cls, script: str | os.PathLike[str], args: Sequence[object] = ()) -> Self:
+    def script(cls, script: str | os.PathLike[str], args: Sequence[object] = ()) -> "Target":
         """A Python file, a notebook, or a folder or archive with a `__main__.py`."""
         name, path = os.fspath(script), Path(script).absolute()
         words = tuple(map(str, args))
@@ -45,12 +44,12 @@ class Target:
                 notebook.read_cells(path)
             except ValueError as error:
                 raise errors.ArgumentError(str(error)) from None
-            argv = (sys.executable, "-P", notebook.__file__, str(path), *words)
+            argv = (sys.executable, notebook.__file__, str(path), *words)
             return cls(argv, (name, *words), own_code=(str(path), notebook.SESSION_CELL))
         return cls((sys.executable, str(path), *words), (name, *words), own_code=(str(path),))
 
     @classmethod
-    def module(cls, name: str | os.PathLike[str], args: Sequence[object] = ()) -> Self:
+    def module(cls, name: str | os.PathLike[str], args: Sequence[object] = ()) -> "Target":
         words = ("-m", os.fspath(name), *map(str, args))
         if "/" in words[1] or (words[1].endswith(".py") and os.path.isfile(words[1])):
             raise errors.ArgumentError(
@@ -59,7 +58,7 @@ class Target:
         return cls((sys.executable, *words), words)
 
     @classmethod
-    def command(cls, program: str | os.PathLike[str], args: Sequence[object] = ()) -> Self:
+    def command(cls, program: str | os.PathLike[str], args: Sequence[object] = ()) -> "Target":
         """Any program, such as `torchrun` or `bash`. No shell is involved."""
         name, words = os.fspath(program), tuple(map(str, args))
         found = _find_program(name)

@@ -4,11 +4,13 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import ModuleType
 from typing import Any
 
 import torch
+
+from inbounds._base.imports import when_imported
 
 _TAG = "cache_key_tag"
 _SUFFIX = re.compile(r"\+inbounds-[0-9a-f]{12}")
@@ -25,7 +27,12 @@ def cache_tag_suffix(describe: Callable[[], str]) -> Iterator[None]:
     def suffix() -> str:  # The tag goes into file names: keep it short.
         return f"+inbounds-{hashlib.sha256(os.fsencode(describe())).hexdigest()[:12]}"
 
-    config: Any = torch.compiler.config
+    config: Any = getattr(torch.compiler, "config", None)
+    if not hasattr(config, _TAG):  # before torch 2.7
+        with _without_disk_caches():
+            yield
+        return
+
     plain: Any = type(config)
     if _TAG in vars(config):  # an ordinary attribute, which all threads share
         config.cache_key_tag += suffix()
@@ -49,3 +56,15 @@ def cache_tag_suffix(describe: Callable[[], str]) -> Iterator[None]:
         yield
     finally:
         ModuleType.__setattr__(config, "__class__", plain)
+
+
+@contextmanager
+def _without_disk_caches() -> Iterator[None]:
+    with ExitStack() as undo:
+
+        def disable(config: Any) -> None:
+            undo.callback(setattr, config, "force_disable_caches", config.force_disable_caches)
+            config.force_disable_caches = True
+
+        undo.callback(when_imported("torch._inductor.config", disable))
+        yield

@@ -66,7 +66,9 @@ def is_thread_exporting() -> bool:
     # torch 2.11 traces is_exporting() as true under torch.compile too, so read its flag.
     if _HAS_EXPORTING_FLAG:
         return torch.compiler._is_exporting_flag and is_called_from("torch.export")
-    return torch.compiler.is_exporting() and is_called_from("torch.export")
+    # Before torch 2.7, only the flag for compiling says that an export may be under way.
+    may_export = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
+    return may_export() and is_called_from("torch.export")
 
 
 @run_while_tracing

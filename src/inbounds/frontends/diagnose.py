@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from inbounds._base.errors import ArgumentError
+from inbounds._base.systems import ENDINGS
 from inbounds.diagnose.diagnosis import SECONDS, SKIPPABLE, TIMEOUT, diagnose
 from inbounds.frontends import files, targets
 
@@ -106,6 +107,6 @@ def execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int
 
 def _exit_cleanly_on_signals() -> None:
     """Leave through the `finally` that ends the script's process."""
-    for ending in (signal.SIGTERM, signal.SIGHUP):
+    for ending in ENDINGS:
         if signal.getsignal(ending) is signal.SIG_DFL:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))

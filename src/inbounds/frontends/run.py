@@ -1,9 +1,9 @@
 """`inbounds run`."""
 
 import argparse
-import os
 from typing import NoReturn
 
+from inbounds._base.systems import become
 from inbounds.frontends import targets
 
 NAME = "run"
@@ -46,7 +46,7 @@ def execute(parser: argparse.ArgumentParser, options: argparse.Namespace) -> NoR
     from inbounds.patching import startup  # the other commands need none of `patching`
 
     variables = startup.environment(options.deterministic, options.seed, options.summary)
-    os.execve(argv[0], argv, variables)
+    become(argv, variables)
 
 
 def _command_line(parser: argparse.ArgumentParser, options: argparse.Namespace) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 def load() -> dict[str, Any]:
     """Import every operator's folder, and return their public functions and classes by name."""
+    importlib.import_module("inbounds._compat.versions").require_torch()
     public: dict[str, Any] = {}
     for entry in pkgutil.iter_modules(__path__):
         if entry.ispkg:

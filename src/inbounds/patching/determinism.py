@@ -4,7 +4,6 @@ import contextlib
 import os
 from collections import Counter
 from collections.abc import Mapping
-from typing import Self
 
 from inbounds.patching import seeds, startup
 from inbounds.patching.switch import patch
@@ -29,7 +28,7 @@ class Determinism:
         if undo is not None:
             undo.close()
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Determinism":
         if self._undo is None:
             with contextlib.ExitStack() as undo:
                 undo.enter_context(self._switch)

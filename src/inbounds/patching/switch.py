@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from inbounds._base.errors import ArgumentError
 from inbounds.patching import routes
@@ -60,7 +60,7 @@ class Patch:
                 _live.remove(self)
                 _update()
 
-    def _turn_on(self, entering: bool) -> Self:
+    def _turn_on(self, entering: bool) -> "Patch":
         installer = _installer()
         with _lock:
             if self._start is None:
@@ -74,7 +74,7 @@ class Patch:
             self._depth += entering
         return self
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Patch":
         return self._turn_on(entering=True)
 
     def __exit__(self, *exception: object) -> None:

@@ -5,6 +5,7 @@ import sys
 from types import TracebackType
 
 from inbounds._base import frames
+from inbounds._base.backports import add_note
 from inbounds._base.errors import ArgumentError
 
 CANNOT_REPEAT = "does not have a deterministic implementation"
@@ -23,8 +24,8 @@ def shorten(undo: contextlib.ExitStack) -> None:
         kind: type[BaseException], error: BaseException, traceback: TracebackType | None
     ) -> None:
         cannot_repeat = isinstance(error, RuntimeError) and CANNOT_REPEAT in str(error)
-        if cannot_repeat and WAY_OUT not in getattr(error, "__notes__", ()):
-            error.add_note(WAY_OUT)
+        if cannot_repeat and WAY_OUT not in "".join(getattr(error, "__notes__", [str(error)])):
+            add_note(error, WAY_OUT)
         if cannot_repeat or isinstance(error, ArgumentError):
             _cut_after_the_last_caller(traceback)
         earlier(kind, error, traceback)

@@ -8,9 +8,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from inbounds.reference.rows import take_rows
 from inbounds.runtime.dtypes import accumulation_dtype
+from inbounds.runtime.recompute import is_first_order
+
+SPARE_ROWS = 1024
 
 
 class Taps(NamedTuple):
@@ -59,6 +63,13 @@ def interpolate(
 
 def weighted_sum(table: Tensor, taps: Taps) -> Tensor:
     """Sum the rows of `table` that `taps` names. Taps that are not inside count as zeros."""
+    if (
+        is_first_order()
+        and (table.is_cuda or table.is_cpu)
+        and table.numel()
+        and taps.index.numel()
+    ):
+        return _in_bags(table.to(taps.weight.dtype), taps)
     if table.requires_grad:  # then its gradient must be summed in float32 too
         table = table.to(accumulation_dtype(table.dtype))
     index = torch.where(taps.inside, taps.index, 0)
@@ -68,3 +79,21 @@ def weighted_sum(table: Tensor, taps: Taps) -> Tensor:
     # Both `where`s matter: 0 * NaN is NaN, in the backward pass as well.
     rows = torch.where(inside, rows, 0)
     return torch.where(inside, rows * taps.weight.unsqueeze(-1), 0).sum(2)
+
+
+def _in_bags(table: Tensor, taps: Taps) -> Tensor:
+    """`weighted_sum` in one fused operator, whose backward pass sorts on the CPU and on CUDA.
+
+    Taps that are not inside read spare rows of zeros. There are many of those, because one thread
+    would have to add up all the gradients of a single one.
+    """
+    (planes, pixels, channels), (_, samples, length) = table.shape, taps.index.shape
+    rows = torch.cat([table.flatten(0, 1), table.new_zeros(SPARE_ROWS, channels)])
+    first_row = torch.arange(planes, device=table.device).view(-1, 1, 1) * pixels
+    spare = torch.arange(planes * samples, device=table.device) % SPARE_ROWS + planes * pixels
+    index = torch.where(taps.inside, taps.index + first_row, spare.view(planes, samples, 1))
+    weight = torch.where(taps.inside, taps.weight, 0).reshape(-1, length)
+    sums = functional.embedding_bag(
+        index.reshape(-1, length), rows, mode="sum", per_sample_weights=weight
+    )
+    return sums.view(planes, samples, channels)

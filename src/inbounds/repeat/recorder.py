@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -18,6 +17,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from inbounds._base.systems import at_fork
 from inbounds._base.workers import Identity, around_each_worker
 from inbounds._compat.backward_graph import targets_of
 from inbounds._compat.compiler import never_compiled
@@ -178,7 +178,7 @@ def _groups(kind: Kind, tensors: Mapping[str, Tensor]) -> list[Group]:
 
 def start(folder: str) -> None:
     recorder = Recorder(Path(folder))
-    os.register_at_fork(after_in_child=recorder.reset)
+    at_fork(after_in_child=recorder.reset)
     around_each_worker(recorder.in_worker)
     _watch_modules(recorder)
     _watch_backward_passes(recorder)

@@ -11,8 +11,9 @@
 
 import base64
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import Any, NamedTuple
+
+from inbounds._base.backports import StrEnum
 
 MARK_BYTES = 2
 

@@ -48,10 +48,8 @@ def _chosen() -> str:
 
 def _insist_on_triton(asked_by: str, tensors: Sequence[Any]) -> bool:
     """Nothing is tried out first, so that whatever is wrong with Triton shows in full."""
-    if not triton_health.HAS_TRITON:
-        raise ArgumentError(
-            f"{asked_by} is 'triton', but Triton is not installed. Install it, or choose 'auto'."
-        )
+    if (obstacle := triton_health.missing_or_old()) is not None:
+        raise ArgumentError(f"{asked_by} is 'triton', but {obstacle} Or choose 'auto'.")
     if is_transformed(tensors):
         raise ArgumentError(
             f"{asked_by} is 'triton', which supports neither forward-mode differentiation nor "

@@ -49,7 +49,7 @@ class Derivatives:
 
     def first(self, ctx: Any, *grads: Tensor) -> Gradients:
         signature, saved, wanted = self.signature, ctx.saved_tensors, 0
-        for index in _asked_for(ctx, saved[: signature.inputs]):
+        for index in asked_for(ctx, saved[: signature.inputs]):
             wanted |= 1 << index
         tensors, constants = grads[: signature.outputs] + saved, (*ctx.constants, wanted)
 
@@ -83,7 +83,7 @@ class Derivatives:
         """The backward op's derivative. It is given a gradient for each input's gradient."""
         outputs, create_graph = self.signature.outputs, torch.is_grad_enabled()
         saved = list(ctx.saved_tensors)  # the outputs' gradients, and then the forward op's tensors
-        asked = _asked_for(ctx, saved[: outputs + self.signature.inputs])
+        asked = asked_for(ctx, saved[: outputs + self.signature.inputs])
         numbered = enumerate(only_wanted(grad_grads, ctx.wanted), outputs)
         given = {index: grad for index, grad in numbered if grad is not None}
         results: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
@@ -96,15 +96,19 @@ class Derivatives:
                 saved[index] = saved[index].view_as(saved[index]).requires_grad_()
             values = self.reference(*saved[outputs:], *ctx.constants)
             values = values[:outputs] if self.signature.all_outputs > 1 else [values]
-            first = _grad(values, [saved[i] for i in given], saved[:outputs], create_graph=True)
-            second = _grad(first, [saved[i] for i in asked], list(given.values()), create_graph)
+            first = grad_or_none(
+                values, [saved[i] for i in given], saved[:outputs], create_graph=True
+            )
+            second = grad_or_none(
+                first, [saved[i] for i in asked], list(given.values()), create_graph
+            )
 
         for index, gradient in zip(asked, second, strict=True):
             results[index] = gradient
         return tuple(results)
 
 
-def _grad(
+def grad_or_none(
     outputs: Sequence[Tensor | None],
     inputs: list[Tensor],
     grad_outputs: list[Tensor],
@@ -124,7 +128,7 @@ def _grad(
     )
 
 
-def _asked_for(ctx: Any, inputs: Sequence[Tensor | None]) -> list[int]:
+def asked_for(ctx: Any, inputs: Sequence[Tensor | None]) -> list[int]:
     """The inputs whose gradient this backward pass will use.
 
     `needs_input_grad` alone would count the image in `autograd.grad(out, grid)` too.

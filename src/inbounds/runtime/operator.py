@@ -6,11 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from inbounds._compat.autograd import is_transformed
 from inbounds._compat.dispatch import has_only_a_default_device, without_top_function_mode
 from inbounds.runtime.autocast import without_autocast
 from inbounds.runtime.backends import Backend, is_plain_eager, may_replay, uses_triton
 from inbounds.runtime.derivatives import Derivatives
+from inbounds.runtime.exporting import is_exported
 from inbounds.runtime.launchers import Launchers, one_or_several
+from inbounds.runtime.recompute import recomputed
 from inbounds.runtime.registration import register
 from inbounds.runtime.signature import Output, Signature
 
@@ -80,9 +83,7 @@ class Operator:
 
         if outputs is None:
             if not uses_triton(backend, tensors):
-                self.check_arguments(*arguments)
-                with without_autocast(tensors[0]):
-                    return self.reference(*arguments)
+                return self._by_reference(tensors, constants)
             if not is_plain_eager(tensors):
                 return self._while_watched(backend, arguments)
             outputs = self.launchers.forward(tensors, constants)
@@ -110,9 +111,23 @@ class Operator:
         _, pull_back, *_ = torch.func.vjp(of_wanted, *(arguments[place] for place in wanted))
         return list(pull_back(grad))
 
+    def _by_reference(self, tensors: tuple[Any, ...], constants: tuple[Any, ...]) -> Any:
+        self.check_arguments(*tensors, *constants)
+        with without_autocast(tensors[0]):
+            if self.derivatives is None or not _is_eager(tensors):
+                return self.reference(*tensors, *constants)
+            return recomputed(self.reference, tensors, constants)
+
     def _while_watched(self, backend: Backend, arguments: tuple[Any, ...]) -> Any:
         # We name the device of all that we allocate, so a default one would only slow us down.
         if not torch.compiler.is_compiling() and has_only_a_default_device():
             with without_top_function_mode():
                 return self(backend, *arguments)
         return self.forward_op(*arguments)
+
+
+def _is_eager(tensors: Sequence[Tensor | None]) -> bool:
+    """Unlike `is_plain_eager`, this overlooks modes: a result must not change when one looks on."""
+    if torch.compiler.is_compiling() or is_transformed(tensors) or is_exported():
+        return False
+    return all(tensor is None or type(tensor) in (Tensor, torch.nn.Parameter) for tensor in tensors)

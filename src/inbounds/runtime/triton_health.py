@@ -15,6 +15,7 @@ import torch
 
 from inbounds._base.backend_variable import VARIABLE
 from inbounds._compat.compiler import never_compiled, run_while_tracing
+from inbounds._compat.versions import OLDEST_TRITON, is_older, spelled
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 OLDEST_GPU = (7, 0)
@@ -75,9 +76,25 @@ def obstacle_on(device: int) -> Obstacle | None:
         return tried[device]
 
 
-def _try_out(device: int) -> Obstacle | None:
+@run_while_tracing
+def missing_or_old() -> Obstacle | None:
     if not HAS_TRITON:
         return Obstacle("Triton is not installed", _INSTALL)
+    try:
+        version = importlib.import_module("triton").__version__
+    except Exception as error:
+        return Obstacle(f"Triton could not be imported ({summary(error)})", _INSTALL)
+    if is_older(version, OLDEST_TRITON):
+        return Obstacle(
+            f"Triton is {version}, and the kernels need {spelled(OLDEST_TRITON)} or later",
+            "That comes with torch 2.10 and later",
+        )
+    return None
+
+
+def _try_out(device: int) -> Obstacle | None:
+    if obstacle := missing_or_old():
+        return obstacle
     if not torch.cuda.is_available() or device >= torch.cuda.device_count():
         return None  # a fake tensor, in a graph that is meant for another machine
     major, minor = torch.cuda.get_device_capability(device)

@@ -63,7 +63,7 @@ class Workspace:
 
     @property
     def protects(self) -> bool:
-        return Path("/") not in self.writable
+        return Path("/").resolve() not in self.writable
 
     def new_folder(self) -> Path:
         """An empty one for the caller, which outlasts the runs."""
@@ -111,12 +111,13 @@ class Workspace:
 
     def _lay_out(self) -> None:
         (self.folder / "run").mkdir()
-        (self.folder / "run/files").symlink_to(STUB)
+        if self._library:
+            (self.folder / "run/files").symlink_to(STUB)
 
     def _start_afresh(self, caches: Collection[Path]) -> None:
         last = (self.folder / "run").rename(self.folder / "last")
         self._lay_out()
-        for cache in caches:
+        for cache in caches if self._library else ():
             written = Path(f"{last}/files{cache}")
             if written.is_dir() and written.resolve() == written:  # so that no stub leads to it
                 with contextlib.suppress(OSError):
@@ -182,7 +183,8 @@ def build_overlay(folder: Path) -> Path:
 def _parent_folder() -> str:
     """LD_PRELOAD cannot name a path with a space or a colon in it."""
     usual = os.path.realpath(tempfile.gettempdir())
-    return usual if len(usual) <= LONGEST_PARENT and not set(usual) & set(" :") else "/tmp"
+    is_fit = len(usual) <= LONGEST_PARENT and not set(usual) & set(" :")
+    return usual if is_fit or sys.platform == "win32" else "/tmp"
 
 
 def _remove_build_locks(cache: Path) -> None:

@@ -20,7 +20,7 @@ def protect() -> None:
     library, _, *writable = os.fsdecode((workspace / "settings").read_bytes()).split("\0")[:-1]
     if library:
         _adapt([str(workspace), *writable])
-    elif "/" not in writable:
+    elif str(Path("/").resolve()) not in writable:
         read_only.refuse_writes(allowed=[str(workspace), *writable], temporary=workspace / "run")
 
 

@@ -18,6 +18,8 @@ PATIENCE = 10.0  # seconds to wait for killed processes, which may be giving a G
 
 def end_processes(workspace: Path) -> None:
     """Kill them, those that have left their parent and their session too, and wait."""
+    if sys.platform != "linux":  # nothing else shows a process's variables
+        return
     deadline = time.monotonic() + PATIENCE
     sessions: set[int] = set()
     while (pids := _processes_of(workspace, sessions)) and time.monotonic() < deadline:

@@ -26,13 +26,13 @@ def refuse_writes(allowed: Sequence[str], temporary: Path) -> None:
     tempfile.tempdir = str(temporary)
 
     def check(path: Any) -> None:
-        if not isinstance(path, str | bytes | os.PathLike) or path == ":memory:":
+        if not isinstance(path, str | bytes | os.PathLike) or path in (":memory:", os.devnull):
             return
         real = Path(os.path.realpath(os.fsdecode(path)))
         if not any(map(real.is_relative_to, ["/dev", "/proc", *allowed])):
             raise PermissionError(
                 f"inbounds has no overlay here, so it does not let the script change {real}. "
-                "Install a C compiler, or allow that with `--writable`."
+                "Allow that with `--writable`, or on Linux install a C compiler."
             )
 
     def audit(event: str, args: tuple[Any, ...]) -> None:

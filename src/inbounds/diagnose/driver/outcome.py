@@ -1,14 +1,14 @@
 """How a run ended, judged from its exit status and its log."""
 
-import enum
 import re
 import signal
 from dataclasses import dataclass, field
 
+from inbounds._base.backports import StrEnum
 from inbounds._base.processes import Exit
 
 
-class Kind(enum.StrEnum):
+class Kind(StrEnum):
     """How a run ended. Each member equals its text, so ``kind == "clean"`` works."""
 
     CLEAN = "clean"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from inbounds._base.processes import is_running
+from inbounds._base.systems import is_running
 from inbounds.diagnose.model import journal
 from inbounds.diagnose.model.events import Limit
 from inbounds.diagnose.model.journal import Process, State

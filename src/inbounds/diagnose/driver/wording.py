@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import assert_never
 
 from inbounds.diagnose.driver.detector import (
     Clear,
@@ -71,7 +70,6 @@ def check(detector: Detector, verdict: Verdict, limits: Limits) -> Check:
             return Check(detector.name, NOT_CHECKED, reason)
         case NotReached():
             return Check(detector.name, NOT_CHECKED, "the search ends at a finding")
-    assert_never(verdict)
 
 
 def blind_spots(run: Run) -> list[str]:

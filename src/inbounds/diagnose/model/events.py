@@ -7,6 +7,7 @@ calls. A raw kernel is launched in a gap, and only the taking of its pointers is
 import enum
 from dataclasses import dataclass
 
+from inbounds._base.backports import StrEnum
 from inbounds.diagnose.model.circumstances import Environment
 from inbounds.diagnose.model.findings import CallInfo, Site, TensorInfo
 from inbounds.diagnose.model.plan import CallId, Region
@@ -17,7 +18,7 @@ class Event:
     """Its fields are plain data: a tensor would make the parent import torch."""
 
 
-class Limit(enum.StrEnum):
+class Limit(StrEnum):
     """What can stop a run early. But for the last two, each value is the name of an option."""
 
     SECONDS = "seconds"

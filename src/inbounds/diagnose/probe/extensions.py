@@ -14,6 +14,8 @@ from inbounds.diagnose.probe.calls import Call
 
 OnCall = Callable[[Call], Any]
 
+TORCH_LIBRARIES = (b"libtorch_python.", b"torch_python.dll")
+
 files: dict[str, str] = {}  # of each that is wrapped, by its module's name
 
 
@@ -32,7 +34,7 @@ def watch_extensions(on_call: OnCall) -> None:
 
 def _links_torch(path: str) -> bool:
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return data.find(b"libtorch_python.so") >= 0
+        return any(data.find(name) >= 0 for name in TORCH_LIBRARIES)
 
 
 def _wrap_members(owner: Any, prefix: str, on_call: OnCall) -> None:

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from inbounds._base.ranks import rank_among_several
+from inbounds._base.systems import at_fork
 from inbounds._base.workers import Identity, around_each_process
 from inbounds.diagnose.model.events import Traceback
 from inbounds.diagnose.model.journal import STATE, Journal, State
@@ -50,7 +51,7 @@ class Lifetime:
         journal.set_rank(rank_among_several())
         journal.record_crashes()
         atexit.register(lambda: self._end(_unhandled_error()))
-        os.register_at_fork(after_in_child=self._on_fork)
+        at_fork(after_in_child=self._on_fork)
         around_each_process(self._in_child)
 
     def _claim(self, name: str) -> str:

@@ -1,11 +1,11 @@
 """Seed the global generators, so that runs can be replayed, and notice if the script did not."""
 
-import os
 import random
 from collections.abc import Callable
 from typing import Any
 
 from inbounds._base.imports import when_imported
+from inbounds._base.systems import at_fork
 
 SEED = 1_729_314_159  # nobody's favourite, so a generator that has it was seeded here
 
@@ -19,7 +19,7 @@ class Seeds:
         when_imported("numpy.random", lambda module: self._seed(module, module.get_state))
 
         self._forks = 0
-        os.register_at_fork(before=self._count_fork, after_in_child=self._after_fork)
+        at_fork(before=self._count_fork, after_in_child=self._after_fork)
 
     def drawn_unseeded(self) -> list[str]:
         """Which of `random` and `numpy.random` were drawn from and never seeded."""

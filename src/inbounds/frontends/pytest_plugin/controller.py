@@ -14,6 +14,11 @@ from inbounds.frontends.pytest_plugin.channel import VARIABLE, Channel, how_to_d
 
 LOG_LINES = 30
 
+AS_COMMAND = (
+    "import sys; sys.path[:] = filter(None, sys.path); "
+    "import pytest; sys.exit(pytest.console_main())"
+)
+
 
 class Controller:
     def __init__(self, config: Any) -> None:
@@ -23,7 +28,7 @@ class Controller:
         self._refusal = ""
         # `python -m pytest` puts the working directory on the path, and `pytest` does not.
         is_module = sys.argv[0].endswith("__main__.py")
-        self._command = [sys.executable, *([] if is_module else ["-P"]), "-m", "pytest"]
+        self._command = [sys.executable, *(["-m", "pytest"] if is_module else ["-c", AS_COMMAND])]
 
     def pytest_configure(self, config: Any) -> None:
         if config.getoption("numprocesses", None):

@@ -11,7 +11,7 @@ import torch
 
 from inbounds._base.imports import when_imported
 from inbounds._compat.compiler import never_compiled
-from inbounds._compat.library import overriding
+from inbounds._compat.library import original_kernel, overriding
 from inbounds._compat.operators import operator_named
 from inbounds.aten.fallback import on_the_cpu
 from inbounds.patching.install.counts import count_routed_call
@@ -36,7 +36,7 @@ def install(
         if is_routed:  # the library was reloaded, which leaves its operators as they are
             return
         try:
-            original = torch.library.get_kernel(route.target, route.dispatch_key)
+            original = original_kernel(route.target, route.dispatch_key)
         except RuntimeError as error:
             if route.optional:
                 return
@@ -52,13 +52,13 @@ def install(
     return when_imported(route.library, replace)
 
 
-def _kernel(route: AtenRoute, original: Any) -> Callable[..., Any]:
+def _kernel(route: AtenRoute, original: Callable[..., Any]) -> Callable[..., Any]:
     name, thread = route.name, _PerThread()
     needs_flag, needs_triton = route.only_deterministic, route.without_triton != "ours"
     # Not before the first call that needs them, because they may import Triton.
     resolved = functools.cache(resolve)
 
-    def kernel(keyset: torch.DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
+    def kernel(keyset: object, /, *args: Any, **kwargs: Any) -> Any:
         ours: Callable[..., Any] | None = None
         if not thread.inside_ours and (not needs_flag or _is_deterministic()):
             if needs_triton and not has_kernels(args[0]):
@@ -68,12 +68,12 @@ def _kernel(route: AtenRoute, original: Any) -> Callable[..., Any]:
                 ours = resolved(route.ours)
         if ours is None:
             # Straight to the captured kernel. The dispatcher would only send the call here again.
-            return original.call_boxed(keyset, *args, **kwargs)
+            return original(keyset, *args, **kwargs)
 
         count_routed_call(name)
         if route.only_checks:
             ours(*args, **kwargs)
-            return original.call_boxed(keyset, *args, **kwargs)
+            return original(keyset, *args, **kwargs)
 
         thread.inside_ours = True
         try:

@@ -18,7 +18,7 @@ def _run_the_one_that_this_hides() -> None:
 
 try:
     # The script may start another installation of Python, which has no inbounds to import.
-    if sys.version_info >= (3, 11) and importlib.util.find_spec("inbounds"):
+    if sys.version_info >= (3, 10) and importlib.util.find_spec("inbounds"):
         from inbounds.patching import startup
 
         startup.patch_when_torch_arrives()

@@ -25,7 +25,7 @@ def _run_the_one_that_this_hides() -> None:
         sys.path.insert(position, HERE)
 
 
-if sys.version_info >= (3, 11) and "INBOUNDS_WORKSPACE" in os.environ:
+if sys.version_info >= (3, 10) and "INBOUNDS_WORKSPACE" in os.environ:
     # The parent's copy of the package, which this installation need not have.
     _around = os.path.normpath(os.path.join(HERE, "..", "..", "..", ".."))
     if "inbounds" not in sys.modules:

@@ -20,6 +20,7 @@ from typing import Any
 import torch
 
 from inbounds._base.imports import when_imported
+from inbounds._base.systems import at_fork
 from inbounds._compat import set_order
 from inbounds.diagnose.detectors.drift.messages import (
     Source,
@@ -126,7 +127,7 @@ class Sources:
 
         reseed()
         if module is random:  # which a fork seeds anew
-            os.register_at_fork(after_in_child=reseed)
+            at_fork(after_in_child=reseed)
         generator = module.random.__self__
         for name, member in list(vars(module).items()):
             if name not in _NO_DRAWS and getattr(member, "__self__", None) is generator:

@@ -1,0 +1,78 @@
+"""Training on an operator's reference, with no more kept for the backward pass than its inputs.
+
+A reference is made of large temporary tensors, and autograd would keep them all. So its forward
+pass runs unrecorded, and once more when a gradient is wanted. Neither run needs a second
+derivative, which lets them use a fused operator that has none: see `is_first_order`.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from inbounds._compat.autograd import is_transformed
+from inbounds.runtime.autocast import without_autocast
+from inbounds.runtime.derivatives import asked_for, grad_or_none
+
+
+class _PerThread(threading.local):
+    is_first_order = False
+
+
+_thread = _PerThread()
+
+
+def is_first_order() -> bool:
+    """Whether what is computed now will be differentiated at most once, eagerly and in reverse."""
+    return not torch.compiler.is_compiling() and _thread.is_first_order
+
+
+@contextmanager
+def _first_order(holds: bool) -> Iterator[None]:
+    before, _thread.is_first_order = _thread.is_first_order, holds
+    try:
+        yield
+    finally:
+        _thread.is_first_order = before
+
+
+def recomputed(
+    reference: Callable[..., Any], tensors: Sequence[Tensor | None], constants: Sequence[Any]
+) -> Any:
+    """`reference(*tensors, *constants)`, for a call that no tracer or transform is watching."""
+    return _Recomputed.apply(*tensors, lambda *tensors: reference(*tensors, *constants))
+
+
+class _Recomputed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        *tensors, ctx.function = arguments
+        ctx.save_for_backward(*tensors)
+        with _first_order(True):
+            results = ctx.function(*tensors)
+        # Autograd would forbid changing a view in place.
+        return results.detach() if isinstance(results, Tensor) else results
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        tensors, create_graph = list(ctx.saved_tensors), torch.is_grad_enabled()
+        asked = asked_for(ctx, tensors)
+        gradients: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
+        if not asked:
+            return tuple(gradients)
+
+        is_plain = not create_graph and not is_transformed(grads)
+        with torch.enable_grad(), without_autocast(tensors[0]), _first_order(is_plain):
+            # Fresh aliases make these partial derivatives, even where one input depends on another.
+            for index in asked:
+                tensors[index] = tensors[index].view_as(tensors[index])
+            results = ctx.function(*tensors)
+            outputs = [results] if isinstance(results, Tensor) else results
+            found = grad_or_none(outputs, [tensors[i] for i in asked], list(grads), create_graph)
+
+        for index, gradient in zip(asked, found, strict=True):
+            gradients[index] = gradient
+        return tuple(gradients)

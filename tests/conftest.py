@@ -17,11 +17,14 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 from hypothesis import settings  # noqa: E402
 
 from inbounds._compat import memory  # noqa: E402
-from tests.interpreter import speed_up  # noqa: E402
+from inbounds.runtime.triton_health import missing_or_old  # noqa: E402
 from tests.poison import poisoned  # noqa: E402
 from tests.support import TARGETS, forget_plans  # noqa: E402
 
-speed_up()
+if not missing_or_old():
+    from tests.interpreter import speed_up
+
+    speed_up()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -39,6 +42,8 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs a CUDA GPU")
+    if item.get_closest_marker("triton") and (obstacle := missing_or_old()):
+        pytest.skip(obstacle.cause)
 
 
 @pytest.fixture(autouse=True)

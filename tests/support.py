@@ -30,8 +30,8 @@ GPU = Target("cuda", "triton")
 
 _interpreted = pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU runs these kernels")
 TRITON_TARGETS = [
-    pytest.param(INTERPRETER, marks=_interpreted),
-    pytest.param(GPU, marks=pytest.mark.gpu),
+    pytest.param(INTERPRETER, marks=[_interpreted, pytest.mark.triton]),
+    pytest.param(GPU, marks=[pytest.mark.gpu, pytest.mark.triton]),
 ]
 TARGETS = [CPU, *TRITON_TARGETS, pytest.param(Target("cuda", "reference"), marks=pytest.mark.gpu)]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

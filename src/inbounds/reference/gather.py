@@ -63,12 +63,9 @@ def interpolate(
 
 def weighted_sum(table: Tensor, taps: Taps) -> Tensor:
     """Sum the rows of `table` that `taps` names. Taps that are not inside count as zeros."""
-    if (
-        is_first_order()
-        and (table.is_cuda or table.is_cpu)
-        and table.numel()
-        and taps.index.numel()
-    ):
+    # Bags need a copy of the table, which would cost more than a few samples do.
+    is_dense = is_first_order() and table.shape[1] <= taps.index.shape[1] * taps.index.shape[2]
+    if is_dense and table.numel() and (table.is_cuda or table.is_cpu):
         return _in_bags(table.to(taps.weight.dtype), taps)
     if table.requires_grad:  # then its gradient must be summed in float32 too
         table = table.to(accumulation_dtype(table.dtype))

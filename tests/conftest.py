@@ -25,8 +25,30 @@ if not missing_or_old():
     from tests.interpreter import speed_up
 
     speed_up()
+
+# These import Triton, or are about nothing else.
+NEED_TRITON = [
+    "backends",
+    *(f"contract/test_{name}.py" for name in ("addresses", "default_device", "out_of_memory")),
+    *(f"runtime/test_{name}.py" for name in ("launches", "operator", "plan_cache")),
+    "test_interpreter.py",
+    "test_scatter.py",
+]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+class NeedsTriton(pytest.File):
+    def collect(self):
+        pytest.skip(missing_or_old().cause)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makemodule(module_path, parent):
+    needs_it = any(module_path.is_relative_to(ROOT / "tests" / name) for name in NEED_TRITON)
+    return (
+        NeedsTriton.from_parent(parent, path=module_path) if needs_it and missing_or_old() else None
+    )
 
 
 def pytest_collection_modifyitems(items):

@@ -10,7 +10,9 @@ import pytest
 import torch
 
 import inbounds
+from inbounds._compat.versions import torch_is_older
 from inbounds.runtime import operator
+from inbounds.runtime.triton_health import missing_or_old
 
 SCRIPTS = Path(__file__).with_name("scripts")
 SOURCES = sorted(Path(inbounds.__file__).parent.rglob("*.py"))
@@ -35,6 +37,7 @@ TRITON_TARGETS = [
 ]
 TARGETS = [CPU, *TRITON_TARGETS, pytest.param(Target("cuda", "reference"), marks=pytest.mark.gpu)]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+recent_torch = pytest.mark.skipif(torch_is_older((2, 11)), reason="needs torch 2.11 or later")
 METHODS = ("rounds", "fixed_point", "sorting", "thin")
 
 # An element may be off by this share of its own size plus the tensor's typical size.
@@ -70,6 +73,8 @@ def scatter_method(name):
         "thin": (0, 0, 2**31, 0, 0),
         None: (),
     }[name]
+    if missing_or_old():  # there is then only the reference, with its one scatter
+        limits = ()
     names = ("FEW_SAMPLES", "SHORT_ROW", "SMALLEST_TILE", "THIN", "FEW_IN_A_LEVEL")
     with contextlib.ExitStack() as stack:
         for constant, limit in zip(names, limits, strict=False):

@@ -53,7 +53,7 @@ runpy.run_module("inbounds", run_name="__main__")
         "import inbounds._compat.autograd",
         "import inbounds.runtime.operator",
         "import inbounds.reference.rows",
-        "import inbounds.scatter.methods",
+        pytest.param("import inbounds.scatter.methods", marks=pytest.mark.triton),
         "import inbounds.ops.sparse_grid.blocks",
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 
 from inbounds._compat import probe
 from inbounds.diagnose import isolate
-from tests.support import SCRIPTS, SOURCES
+from tests.support import SCRIPTS, SOURCES, recent_torch
 
 # Underscores that their libraries document, or that are Python's own.
 ALLOWED = {"_replace", "_fields", "_asdict", "_getframe", "_current_frames", "_exit", "_target"}
@@ -46,6 +46,7 @@ def test_only_compat_uses_them():
     assert {name: uses for name, uses in found.items() if uses} == {}
 
 
+@recent_torch
 def test_each_that_was_looked_up_exists_in_a_supported_torch():
     missing = [name for name, exists in probe.found.items() if not exists]
     assert len(probe.found) > 10
@@ -54,6 +55,7 @@ def test_each_that_was_looked_up_exists_in_a_supported_torch():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kept", [(), ("torch.utils._python_dispatch",)], ids=["none", "plans"])
+@pytest.mark.triton
 def test_the_operators_work_when_they_are_gone(kept):
     outcome = isolate(SCRIPTS / "no_private_names.py", *kept)
     assert outcome.kind == "clean" and "agree" in outcome.log, outcome.log

@@ -50,6 +50,7 @@ def test_a_small_sum_keeps_its_accuracy_beside_a_huge_one(device, repeatable):
     align_corners=st.booleans(),
     filter=st.sampled_from([("bilinear", False), ("bicubic", False), ("bicubic", True)]),
 )
+@pytest.mark.triton
 def test_resizing_between_any_two_lengths(length, out_length, align_corners, filter):
     def resize(x):
         options = {"align_corners": align_corners and not filter[1], "antialias": filter[1]}

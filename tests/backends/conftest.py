@@ -5,9 +5,8 @@ from unittest import mock
 import pytest
 import torch
 
-from inbounds._compat import triton_build
 from inbounds.patching.conditions import on_cuda
-from inbounds.runtime import backends, empty_kernel, triton_health
+from inbounds.runtime import backends, triton_health
 from tests.patching.helpers import ON_CPU
 
 
@@ -31,8 +30,8 @@ def machine(monkeypatch):
         device=lambda device: contextlib.nullcontext(),
     )
     monkeypatch.setattr(triton_health, "torch", SimpleNamespace(cuda=cuda))
-    monkeypatch.setattr(triton_build, "BUILDS_EACH_LAUNCHER", False)
-    monkeypatch.setattr(empty_kernel, "launch", launch := mock.Mock())
+    monkeypatch.setattr("inbounds._compat.triton_build.BUILDS_EACH_LAUNCHER", False)
+    monkeypatch.setattr("inbounds.runtime.empty_kernel.launch", launch := mock.Mock())
     if torch.cuda.is_available():
         return SimpleNamespace(cuda=cuda, launch=launch, device="cuda")
 

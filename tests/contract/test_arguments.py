@@ -39,6 +39,7 @@ def test_an_unknown_backend_is_refused(operator):
         operator.on(Target("cpu", "cuda"))(*operator.inputs())
 
 
+@pytest.mark.triton
 def test_triton_never_falls_back(operator, monkeypatch):
     monkeypatch.setattr("inbounds._compat.triton.RUNS_ON_THE_CPU", False)
     with pytest.raises(inbounds.ArgumentError, match="needs CUDA tensors, but these are on cpu"):

@@ -7,6 +7,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import inbounds
+from inbounds._compat.versions import torch_is_older
 from tests.contract.problems import OPERATORS, REGISTERED
 from tests.support import (
     CPU,
@@ -76,9 +77,15 @@ def test_the_registered_ops_check_their_own_arguments(operator, target):
                 op(first, second.cpu(), *rest)
 
 
+def skip_if_it_cannot_be_compiled(operator):
+    if operator.name.startswith("sparse_grid") and torch_is_older((2, 5)):
+        pytest.skip("this torch cannot compile `functional_call`, which the problem uses")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("target", [CPU, *TRITON_TARGETS], ids=str)
 def test_compiles_to_one_graph(operator, target):
+    skip_if_it_cannot_be_compiled(operator)
     function, inputs = operator.on(target), operator.inputs(device=target.device)
     backend = "inductor" if target == GPU else "aot_eager"
     compiled = torch.compile(function, fullgraph=True, backend=backend)
@@ -88,6 +95,7 @@ def test_compiles_to_one_graph(operator, target):
 
 @pytest.mark.slow
 def test_the_compiler_is_shown_no_scatter_that_it_would_make_atomic(operator):
+    skip_if_it_cannot_be_compiled(operator)
     names = []
 
     def record(graph, _):

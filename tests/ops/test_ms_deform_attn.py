@@ -48,6 +48,7 @@ def check(target, inputs, shapes, starts=None, points=None):
     heads=st.integers(1, 3),
     channels=st.sampled_from([1, 3, 12, 40]),
 )
+@pytest.mark.triton
 def test_any_number_of_levels_points_heads_and_channels(shapes, points, heads, channels):
     target = GPU if torch.cuda.is_available() else INTERPRETER
     pixels = sum(height * width for height, width in shapes)

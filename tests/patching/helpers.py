@@ -9,7 +9,7 @@ from inbounds.patching.conditions import on_cuda
 
 # The condition's own code, asking for `is_cpu`. With it, the compiler traces what it does on a GPU.
 ON_CPU = on_cuda.__code__.replace(
-    co_consts=tuple("is_cpu" if c == "is_cuda" else c for c in on_cuda.__code__.co_consts)
+    co_names=tuple("is_cpu" if n == "is_cuda" else n for n in on_cuda.__code__.co_names)
 )
 
 

@@ -1,7 +1,6 @@
 """Rows for ATen operators, on the key of each device."""
 
 import threading
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -33,9 +32,10 @@ def sums(x):
     return x.cumsum(0).tolist()
 
 
+@pytest.mark.filterwarnings("error")
 def test_the_condition_chooses_between_ours_and_the_original(table, row, x):
     table(row("scan", "aten::cumsum", ours=sevens, when=lambda x, dim, dtype=None: dtype is None))
-    with warnings.catch_warnings(action="error"), inbounds.patch() as patch:
+    with inbounds.patch() as patch:
         assert sums(x) == [7, 7, 7] and patch.patched == ("aten::cumsum",)
         wide = x.cumsum(0, dtype=torch.float64)
         assert wide.tolist() == [0, 1, 3] and wide.dtype == torch.float64

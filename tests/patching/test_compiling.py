@@ -13,13 +13,14 @@ from inbounds._compat.probe import found
 from tests.patching.examples import dcnv4_layer
 from tests.patching.helpers import in_a_thread
 from tests.patching.network import Network, gradients
-from tests.support import assert_close, assert_same_bits
+from tests.support import assert_close, assert_same_bits, recent_torch
 
 
 def tag():
     return torch.compiler.config.cache_key_tag
 
 
+@recent_torch
 def test_the_cache_tag_holds_in_every_thread_and_names_the_routes():
     tags = [tag()]
     for only in (None, "grid_sample", "deform_conv2d"):
@@ -33,6 +34,7 @@ def test_the_cache_tag_holds_in_every_thread_and_names_the_routes():
         assert tag() == tags[1]
 
 
+@recent_torch
 def test_the_users_own_tag_and_ours_both_count():
     config = torch.compiler.config
     with config.patch(cache_key_tag="before"):
@@ -44,6 +46,7 @@ def test_the_users_own_tag_and_ours_both_count():
         assert tag() == "before-after"
 
 
+@recent_torch
 def test_a_tag_that_is_an_ordinary_attribute_gets_the_suffix_too(monkeypatch):
     monkeypatch.setattr(torch.compiler, "config", SimpleNamespace(cache_key_tag="theirs"))
     with cache_tag_suffix(lambda: "ours"):
@@ -52,6 +55,7 @@ def test_a_tag_that_is_an_ordinary_attribute_gets_the_suffix_too(monkeypatch):
 
 
 @pytest.mark.slow
+@recent_torch
 def test_a_compiled_model_follows_the_switch(device, x, tmp_path, monkeypatch):
     """Inductor and its disk cache, which would keep serving whichever graph came first."""
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
@@ -89,7 +93,7 @@ def test_the_compiler_traces_both_routes_whole_and_once(device, x):
         assert set(+patch.calls) == {"grid_sample", "deform_conv2d"}
         assert_same_bits(out, gradients(model, x)[:1])
         counted = patch.calls
-        with inbounds.patch(), torch.compiler.set_stance("fail_on_recompile"):
+        with inbounds.patch(), torch._dynamo.config.patch(error_on_recompile=True):
             compiled(x)
         assert patch.calls == counted
 
@@ -139,6 +143,7 @@ def test_a_graph_break(monkeypatch, public):
     assert compiled(x) == function(x) == 4 and len(graphs) == 2
 
 
+@recent_torch
 def test_this_torch_has_every_private_name_of_the_compiler_and_the_library():
     inbounds.patch().undo()
     prefixes = ("torch.compiler", "torch._dynamo", "torch._C._dynamo", "torch.library")

@@ -10,7 +10,7 @@ from inbounds._compat import compiler
 from inbounds.runtime.exporting import for_onnx, is_exported
 from tests.patching.helpers import in_a_thread, sample
 from tests.patching.network import Network, Warp
-from tests.support import assert_close
+from tests.support import assert_close, recent_torch
 
 
 class Calling(torch.nn.Module):
@@ -44,6 +44,7 @@ def test_torchscript_and_fx_keep_working(device, x):
 @pytest.mark.slow
 @pytest.mark.parametrize("dynamo", [False, True])
 @pytest.mark.parametrize("direct", [False, True])
+@recent_torch
 def test_onnx_gets_one_grid_sample_node(device, x, tmp_path, monkeypatch, direct, dynamo):
     import onnx
     import onnxruntime
@@ -60,6 +61,7 @@ def test_onnx_gets_one_grid_sample_node(device, x, tmp_path, monkeypatch, direct
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("strict", "public"), [(False, False), (True, False), (False, True)])
+@recent_torch
 def test_an_export_leaves_the_switch_on_in_other_threads(device, monkeypatch, strict, public):
     monkeypatch.setattr(compiler, "_HAS_EXPORTING_FLAG", not public)
     elsewhere = []
@@ -83,6 +85,7 @@ def test_an_export_leaves_the_switch_on_in_other_threads(device, monkeypatch, st
 
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["compiled", "cond"])
+@recent_torch
 def test_code_that_was_compiled_before_knows_that_it_is_exported(how):
     def branch(x):
         return x + 1 if is_exported() else x + 2
@@ -96,6 +99,7 @@ def test_code_that_was_compiled_before_knows_that_it_is_exported(how):
 
 
 @pytest.mark.slow
+@recent_torch
 def test_dynamos_own_exporter_counts_as_one():
     x = torch.zeros(1)
     graph, _ = torch._dynamo.export(lambda x: x + 1 if is_exported() else x + 2)(x)
@@ -104,6 +108,7 @@ def test_dynamos_own_exporter_counts_as_one():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dynamo", [False, True])
+@recent_torch
 def test_an_onnx_export_is_not_seen_by_a_trace_in_another_thread(tmp_path, dynamo):
     seen = set()
 

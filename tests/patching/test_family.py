@@ -24,7 +24,7 @@ from tests.support import DEVICES, assert_close, evaluate
 OPTIONS = {**WINDOW_OPTIONS, "groups": 2, "offset_scale": 1.5}
 
 
-@pytest.fixture(params=[*DEVICES, "interpreter"])
+@pytest.fixture(params=[*DEVICES, pytest.param("interpreter", marks=pytest.mark.triton)])
 def device(request, monkeypatch):
     if request.param != "interpreter":
         return request.param

@@ -26,8 +26,13 @@ DEFORM_CONV2D = "torchvision.ops.deform_conv.deform_conv2d"
 
 def state():
     functions = [(f.__code__, dict(vars(f))) for f in FUNCTIONS]
-    config = torch.compiler.config
-    return functions, list(sys.meta_path), config.cache_key_tag, type(config).__name__
+    config = getattr(torch.compiler, "config", None)
+    return (
+        functions,
+        list(sys.meta_path),
+        getattr(config, "cache_key_tag", None),
+        type(config).__name__,
+    )
 
 
 @pytest.fixture(autouse=True)

@@ -19,6 +19,7 @@ from inbounds.diagnose import Report
 from tests.released import surface
 from tests.released.modules import MODULES
 from tests.released.store import full_report
+from tests.support import recent_torch
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.json"))
 
@@ -108,6 +109,7 @@ def test_a_pickled_grid_keeps_its_box_when_it_is_cast_or_compiled(release):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("imports", ["inbounds, torch", "torch, inbounds"])
+@recent_torch
 def test_an_exported_program_finds_its_ops_after_a_bare_import(release, imports):
     script = f"""
 import {imports}

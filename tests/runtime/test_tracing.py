@@ -78,6 +78,7 @@ def tensors(draw):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="launchers refuse the CPU beside a GPU")
 @settings(max_examples=200)
 @given(st.lists(st.sampled_from(STEPS), max_size=4), st.lists(tensors(), min_size=1, max_size=4))
+@pytest.mark.triton
 def test_a_plan_gives_what_its_launcher_gives_on_real_tensors(steps, calls):
     def launcher(x):
         for step in steps:

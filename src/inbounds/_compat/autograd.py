@@ -7,14 +7,30 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from inbounds._compat.compiler import run_while_tracing
 from inbounds._compat.probe import private
+from inbounds._compat.versions import torch_is_older
 
 _HAS_DUAL_LEVEL = private("torch.autograd.forward_ad:_current_level") is not None
 _HAS_VERSION = private("torch:Tensor._version") is not None
 _are_transforms_active = private("torch._C:_are_functorch_transforms_active")
 _will_execute = private("torch._C:_will_engine_execute_node")
 _is_whole_graph = private("torch.autograd:Variable._execution_engine.is_checkpoint_valid")
+_functorch = private("torch._C:_functorch")
 _FunctionBase = private("torch._C:_FunctionBase")
+
+if _are_transforms_active is not None and torch_is_older((2, 11)):  # its compiler cannot trace that
+    _ask_the_dispatcher = _are_transforms_active
+    _are_transforms_active = run_while_tracing(lambda: _ask_the_dispatcher())
+
+
+def unwrapped(tensor: Tensor) -> Tensor:
+    """What lies under the wrappers of torch.func transforms."""
+    if hasattr(torch.func, "debug_unwrap"):
+        return torch.func.debug_unwrap(tensor)
+    while _functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = _functorch.get_unwrapped(tensor)
+    return tensor
 
 
 def has_tangent(tensor: Tensor) -> bool:
@@ -37,7 +53,7 @@ def is_transformed(tensors: Sequence[Tensor | None]) -> bool:
         return may_be_transformed()
     given = [tensor for tensor in tensors if tensor is not None]
     can_unwrap = not torch.compiler.is_compiling()
-    if can_unwrap and any(torch.func.debug_unwrap(tensor) is not tensor for tensor in given):
+    if can_unwrap and any(unwrapped(tensor) is not tensor for tensor in given):
         return True
     return any(has_tangent(tensor) for tensor in given)
 

@@ -6,6 +6,7 @@ imports the compiler and changes its settings, and a script may have frozen cuDN
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,6 +14,9 @@ import torch
 
 from inbounds._base.imports import when_imported
 from inbounds._compat.probe import private
+from inbounds._compat.versions import torch_is_older
+
+_CUBLAS = "CUBLAS_WORKSPACE_CONFIG"
 
 set_cudnn_benchmark: Callable[[bool], None] = private(
     "torch._C:_set_cudnn_benchmark",
@@ -65,6 +69,9 @@ def all_deterministic() -> Iterator[None]:
         undo.callback(set_cudnn_benchmark, torch.backends.cudnn.benchmark)
         set_cudnn_benchmark(False)
         assign(torch.utils.deterministic, "fill_uninitialized_memory", False)
+        if torch_is_older((2, 10)) and _CUBLAS not in os.environ:  # or a matrix product raises
+            os.environ[_CUBLAS] = ":4096:8"
+            undo.callback(os.environ.pop, _CUBLAS, None)
         # The compiler then chooses no reduction by timing it. Importing it now would take seconds.
         undo.callback(
             when_imported("torch._inductor.config", lambda c: assign(c, "deterministic", True))

@@ -52,6 +52,8 @@ def targets_of(loss: torch.Tensor, most_nodes: int = 32) -> list[torch.Tensor]:
     targets = []
     for node, name in itertools.product(nodes, ("target", "other")):
         # With a hook, as under checkpointing, to look would run the script's own code.
-        if getattr(getattr(node, f"_raw_saved_{name}", None), "unpack_hook", True) is None:
+        # An older release does not say whether there is one, so there only a loss is looked at.
+        saved = getattr(node, f"_raw_saved_{name}", None)
+        if saved is not None and not getattr(saved, "unpack_hook", name != "target"):
             targets.append(getattr(node, f"_saved_{name}"))
     return [t for t in targets if isinstance(t, torch.Tensor) and not t.requires_grad]

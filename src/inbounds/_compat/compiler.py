@@ -3,10 +3,12 @@
 That tracer, Dynamo, takes seconds to import, and most programs never use it.
 """
 
+import functools
+import inspect
 import sys
 from collections.abc import Callable
 from types import FrameType, ModuleType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 
@@ -20,7 +22,8 @@ _set_strategy = private("torch._C._dynamo.eval_frame:set_code_exec_strategy")
 _Strategy = private("torch._C._dynamo.eval_frame:_FrameExecStrategy")
 _SKIP = private("torch._C._dynamo.eval_frame:_FrameAction.SKIP")
 
-# These two wait for Dynamo's import: see `_meet_dynamo`.
+# These wait for Dynamo's import: see `_meet_dynamo`.
+_has_met_dynamo = False
 _graph_break: Callable[[str], None] | None = None
 _run_while_tracing: list[Callable[..., Any]] = []
 
@@ -38,9 +41,21 @@ def run_while_tracing(function: Function) -> Function:
 def never_compiled(function: Function) -> Function:
     """Keep Dynamo out of a function that C++ calls, and out of all that the function calls."""
     if _set_strategy is None or _Strategy is None or _SKIP is None:
-        return torch.compiler.disable(function)
+        return _disabled_once_there_is_a_compiler(function)
     _set_strategy(function.__code__, _Strategy(_SKIP, _SKIP))
     return function
+
+
+def _disabled_once_there_is_a_compiler(function: Function) -> Function:
+    disabled = functools.cache(lambda: torch.compiler.disable(function))
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (disabled() if _has_met_dynamo else function)(*args, **kwargs)
+
+    if (skip := private("torch._C._dynamo.eval_frame:skip_code")) is not None:
+        skip(call.__code__)
+    return cast(Function, call)
 
 
 def graph_break(message: str) -> None:
@@ -66,8 +81,7 @@ def is_thread_exporting() -> bool:
     # torch 2.11 traces is_exporting() as true under torch.compile too, so read its flag.
     if _HAS_EXPORTING_FLAG:
         return torch.compiler._is_exporting_flag and is_called_from("torch.export")
-    # Before torch 2.7, only the flag for compiling says that an export may be under way.
-    may_export = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)
+    may_export = getattr(torch.compiler, "is_exporting", lambda: True)  # new in torch 2.7
     return may_export() and is_called_from("torch.export")
 
 
@@ -86,8 +100,10 @@ def is_called_from(package: str) -> bool:
 
 
 def _meet_dynamo(dynamo: ModuleType) -> None:
-    global _graph_break
-    _graph_break = private("torch._dynamo:graph_break")
+    global _graph_break, _has_met_dynamo
+    _has_met_dynamo, found = True, private("torch._dynamo:graph_break")
+    if found is not None and inspect.signature(found).parameters:  # an older one takes no message
+        _graph_break = found
     while _run_while_tracing:
         torch.compiler.assume_constant_result(_run_while_tracing.pop())
 

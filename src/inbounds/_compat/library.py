@@ -23,14 +23,16 @@ _HAS_ALLOW_OVERRIDE = "allow_override" in inspect.signature(torch.library.Librar
 _destroy = private("torch.library:Library._destroy")
 _Key = private("torch._C:DispatchKey")
 
-# By operator: its kernels by dispatch key, and what takes its registration back.
-_from_above: dict[str, tuple[dict[str, Kernel], ExitStack]] = {}
+# By operator: its kernels by dispatch key, the latest last, and what takes its registration back.
+_from_above: dict[str, tuple[dict[str, list[Kernel]], ExitStack]] = {}
 
 
 def original_kernel(operator: str, dispatch_key: str) -> Kernel:
     """PyTorch's own, for an operator such as "aten::cumsum". Raises RuntimeError if it has none."""
     if CAN_CAPTURE:
         return torch.library.get_kernel(operator, dispatch_key).call_boxed
+    if operator in _from_above and (earlier := _from_above[operator][0].get(dispatch_key)):
+        return earlier[-1]
     try:
         return operator_named(operator).redispatch
     except AttributeError as error:
@@ -61,26 +63,27 @@ def _registered(operator: str, dispatch_key: str, kernel: Kernel) -> Iterator[No
 @contextmanager
 def _registered_above(operator: str, dispatch_key: str, kernel: Kernel) -> Iterator[None]:
     if operator not in _from_above:
-        kernels: dict[str, Kernel] = {}
+        kernels: dict[str, list[Kernel]] = {}
         registration = ExitStack()
         choose = functools.partial(_choose, kernels, operator_named(operator).redispatch)
         registration.enter_context(_registered(operator, _ABOVE_EVERY_BACKEND, choose))
         _from_above[operator] = kernels, registration
 
     kernels, registration = _from_above[operator]
-    kernels[dispatch_key] = kernel
+    kernels.setdefault(dispatch_key, []).append(kernel)
     try:
         yield
     finally:
-        del kernels[dispatch_key]
-        if not kernels:
+        kernels[dispatch_key].remove(kernel)
+        if not any(kernels.values()):
             del _from_above[operator]
             registration.close()
 
 
 @never_compiled
 def _choose(
-    kernels: dict[str, Kernel], original: Kernel, keyset: Any, /, *args: Any, **kwargs: Any
+    kernels: dict[str, list[Kernel]], original: Kernel, keyset: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
     below = keyset.remove(getattr(_Key, _ABOVE_EVERY_BACKEND))
-    return kernels.get(below.highestPriorityTypeId().name, original)(below, *args, **kwargs)
+    ours = kernels.get(below.highestPriorityTypeId().name)
+    return (ours[-1] if ours else original)(below, *args, **kwargs)

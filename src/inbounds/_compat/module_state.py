@@ -4,7 +4,9 @@ The public fall-backs go through methods that a subclass may override, and give 
 two names only once.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from inspect import signature
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -57,3 +59,17 @@ def recomputed_attributes(module: nn.Module) -> Collection[str | None]:
     # Each of them keeps the original as a parameter with a documented suffix.
     originals = [name for name in parameters(module) if name.endswith(("_orig", "_v"))]
     return {name.rpartition("_")[0] for name in originals}
+
+
+def after_every_forward(hook: Callable[[nn.Module, Any, dict[str, Any], Any], None]) -> None:
+    """Call `hook(module, args, kwargs, output)` from now on. If a call raised, its output is None.
+
+    An older release does not show such a hook the keyword arguments.
+    """
+    register: Any = nn.modules.module.register_module_forward_hook
+    options = {"with_kwargs": True} if "with_kwargs" in signature(register).parameters else {}
+
+    def after(module: nn.Module, args: Any, *rest: Any) -> None:
+        hook(module, args, rest[0] if len(rest) == 2 else {}, rest[-1])
+
+    register(after, always_call=True, **options)

@@ -8,9 +8,13 @@ OLDEST_TORCH = (2, 4)
 OLDEST_TRITON = (3, 6)  # it comes with torch 2.10
 
 
+def torch_is_older(release: tuple[int, int]) -> bool:
+    return is_older(torch.__version__, release)
+
+
 def require_torch() -> None:
     """The package names no version of torch among its needs, so that pip never replaces one."""
-    if is_older(torch.__version__, OLDEST_TORCH):
+    if torch_is_older(OLDEST_TORCH):
         raise ImportError(
             f"inbounds needs torch {spelled(OLDEST_TORCH)} or later, and this is "
             f"{torch.__version__}. Upgrade torch, or run the program without inbounds."

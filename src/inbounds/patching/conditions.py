@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from torch import Tensor
+
 
 def on_cuda(*args: object, **kwargs: object) -> bool:
     """Any CUDA tensor makes a call ours, so that a stray host tensor gets our error."""
     for argument in (*args, *kwargs.values()) if kwargs else args:
-        if getattr(argument, "is_cuda", False):
+        if isinstance(argument, Tensor) and argument.is_cuda:
             return True
     return False
 
@@ -16,7 +18,10 @@ def on_cuda_or_in_half(input: Any, *args: object, **kwargs: object) -> bool:
     if on_cuda(input, *args, **kwargs):
         return True
     return (
-        getattr(input, "is_cpu", False) and input.is_floating_point() and input.dtype.itemsize == 2
+        isinstance(input, Tensor)
+        and input.is_cpu
+        and input.is_floating_point()
+        and input.dtype.itemsize == 2
     )
 
 

@@ -5,7 +5,6 @@ without importing torch. A new row needs an entry in `tests/patching/examples.py
 """
 
 from inbounds.patching.ash.routes import ASH
-from inbounds.patching.conditions import on_cuda, on_cuda_or_in_half
 from inbounds.patching.family.routes import FAMILY
 from inbounds.patching.repeatable import REPEATABLE
 from inbounds.patching.rows import FunctionRoute, Route
@@ -15,13 +14,13 @@ ROUTES: tuple[Route, ...] = (
         "grid_sample",
         "torch.nn.functional:grid_sample",
         ours="inbounds.ops.grid_sample:grid_sample",
-        when=on_cuda_or_in_half,
+        when="inbounds.patching.conditions:on_cuda_or_in_half",
     ),
     FunctionRoute(
         "deform_conv2d",
         "torchvision.ops.deform_conv:deform_conv2d",
         ours="inbounds.ops.deform_conv2d:deform_conv2d",
-        when=on_cuda,
+        when="inbounds.patching.conditions:on_cuda",
     ),
     *ASH,
     *FAMILY,

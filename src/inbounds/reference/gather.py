@@ -8,11 +8,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from inbounds.reference.rows import take_rows
+from inbounds.reference.rows import can_sum_bags, sum_bags, take_rows
 from inbounds.runtime.dtypes import accumulation_dtype
-from inbounds.runtime.recompute import is_first_order
 
 SPARE_ROWS = 1024
 
@@ -64,8 +62,8 @@ def interpolate(
 def weighted_sum(table: Tensor, taps: Taps) -> Tensor:
     """Sum the rows of `table` that `taps` names. Taps that are not inside count as zeros."""
     # Bags need a copy of the table, which would cost more than a few samples do.
-    is_dense = is_first_order() and table.shape[1] <= taps.index.shape[1] * taps.index.shape[2]
-    if is_dense and table.numel() and (table.is_cuda or table.is_cpu):
+    is_dense = can_sum_bags(table) and table.shape[1] <= taps.index.shape[1] * taps.index.shape[2]
+    if is_dense and table.numel():
         return _in_bags(table.to(taps.weight.dtype), taps)
     if table.requires_grad:  # then its gradient must be summed in float32 too
         table = table.to(accumulation_dtype(table.dtype))
@@ -79,7 +77,7 @@ def weighted_sum(table: Tensor, taps: Taps) -> Tensor:
 
 
 def _in_bags(table: Tensor, taps: Taps) -> Tensor:
-    """`weighted_sum` in one fused operator, whose backward pass sorts on the CPU and on CUDA.
+    """`weighted_sum` in one fused operator.
 
     Taps that are not inside read spare rows of zeros. There are many of those, because one thread
     would have to add up all the gradients of a single one.
@@ -90,7 +88,4 @@ def _in_bags(table: Tensor, taps: Taps) -> Tensor:
     spare = torch.arange(planes * samples, device=table.device) % SPARE_ROWS + planes * pixels
     index = torch.where(taps.inside, taps.index + first_row, spare.view(planes, samples, 1))
     weight = torch.where(taps.inside, taps.weight, 0).reshape(-1, length)
-    sums = functional.embedding_bag(
-        index.reshape(-1, length), rows, mode="sum", per_sample_weights=weight
-    )
-    return sums.view(planes, samples, channels)
+    return sum_bags(rows, index.reshape(-1, length), weight).view(planes, samples, channels)

@@ -4,10 +4,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from inbounds._compat.autograd import is_transformed
 from inbounds._compat.compiler import graph_break
 from inbounds.runtime.exporting import is_exported
+from inbounds.runtime.recompute import is_first_order
 from inbounds.runtime.registration import register
 
 
@@ -18,6 +20,25 @@ def take_rows(table: Tensor, index: Tensor) -> Tensor:
             return _take_op(table, index)
         graph_break("inbounds runs eagerly inside torch.func and forward mode")
     return _take(table, index)
+
+
+def can_sum_bags(table: Tensor) -> bool:
+    """`sum_bags` has no second derivative and no forward mode."""
+    if torch.compiler.is_compiling():
+        is_enough = not is_exported() and not is_transformed([table])
+    else:
+        is_enough = is_first_order()
+    return is_enough and (table.is_cuda or table.is_cpu)
+
+
+def sum_bags(table: Tensor, index: Tensor, weight: Tensor) -> Tensor:
+    """For each line of a (bags, taps) index, the weighted sum of those rows of a 2D table."""
+    return (_bags_op if torch.compiler.is_compiling() else _bags)(table, index, weight)
+
+
+def _bags(table: Tensor, index: Tensor, weight: Tensor) -> Tensor:
+    """Its backward pass sorts, on the CPU and on CUDA."""
+    return functional.embedding_bag(index, table, mode="sum", per_sample_weights=weight)
 
 
 # Whatever PyTorch's flags say, the backward of indexing sorts on CUDA but races on the CPU, and
@@ -45,7 +66,15 @@ def _save_index(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None
     ctx.pixels = table.shape[1]
 
 
-# torch.compile would turn either backward into float atomics, so it is shown only these two ops.
+def _gradients_of_bags(ctx: Any, grad: Tensor) -> tuple[Tensor, None, Tensor]:
+    table, index, weight = ctx.saved_tensors
+    flat, grad = index.reshape(1, -1), grad.unsqueeze(1)
+    shares = (grad * weight.unsqueeze(2)).reshape(1, -1, table.shape[1])
+    rows = _take_op(table.unsqueeze(0), flat).view(*index.shape, table.shape[1])
+    return _put_op(shares, flat, table.shape[0])[0], None, (rows * grad).sum(2)
+
+
+# torch.compile would turn any of these backward passes into float atomics, so it sees only ops.
 _put_op = register(
     "put_rows",
     "(Tensor rows, Tensor index, SymInt pixels) -> Tensor",
@@ -59,4 +88,12 @@ _take_op = register(
     fake=lambda table, index: table.new_empty((*index.shape, table.shape[2])),
     save=_save_index,
     derivative=lambda ctx, grad: (_put_op(grad, *ctx.saved_tensors, ctx.pixels), None),
+)
+_bags_op = register(
+    "sum_bags",
+    "(Tensor table, Tensor index, Tensor weight) -> Tensor",
+    implementation=_bags,
+    fake=lambda table, index, weight: table.new_empty((index.shape[0], table.shape[1])),
+    save=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+    derivative=_gradients_of_bags,
 )

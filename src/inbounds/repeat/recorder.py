@@ -19,8 +19,10 @@ from torch.optim.optimizer import (
 
 from inbounds._base.systems import at_fork
 from inbounds._base.workers import Identity, around_each_worker
+from inbounds._compat.autograd import unwrapped
 from inbounds._compat.backward_graph import targets_of
 from inbounds._compat.compiler import never_compiled
+from inbounds._compat.module_state import after_every_forward
 from inbounds.repeat.digests import digest_and_marks
 from inbounds.repeat.generators import Generators
 from inbounds.repeat.journal import Journal
@@ -169,7 +171,7 @@ def _has_state(model: nn.Module) -> bool:
 def _groups(kind: Kind, tensors: Mapping[str, Tensor]) -> list[Group]:
     """One, or none if there is nothing to look at. Inside torch.func, tensors have no memory."""
     found = {
-        name: torch.func.debug_unwrap(tensor)
+        name: unwrapped(tensor)
         for name, tensor in tensors.items()
         if not nn.parameter.is_lazy(tensor)
     }
@@ -194,16 +196,16 @@ def _watch_modules(recorder: Recorder) -> None:
             if recorder.thread.modules == 1:
                 recorder.model_starts(module)
 
-    def after(module: nn.Module, args: Any, *kwargs_and_output: Any) -> None:
+    def after(module: nn.Module, args: Any, kwargs: dict[str, Any], output: Any) -> None:
         if torch.compiler.is_compiling():
             return
         recorder.thread.modules = max(recorder.thread.modules - 1, 0)
-        if recorder.thread.modules == 0 and len(kwargs_and_output) == 2:  # or it raised
-            recorder.model_returned(module, args, *kwargs_and_output)
+        if recorder.thread.modules == 0 and output is not None:  # or it raised
+            recorder.model_returned(module, args, kwargs, output)
 
     warnings.filterwarnings("ignore", "Using `torch.compile.module.` when there are global hooks")
     module_hooks.register_module_forward_pre_hook(before)
-    module_hooks.register_module_forward_hook(after, with_kwargs=True, always_call=True)
+    after_every_forward(after)
 
 
 def _watch_backward_passes(recorder: Recorder) -> None:

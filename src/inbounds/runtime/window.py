@@ -41,7 +41,7 @@ def pair(name: str, value: Any) -> tuple[int, int]:
         return value, value
     if type(value) is tuple and len(value) == 2 and type(value[0]) is type(value[1]) is int:
         return value
-    several = isinstance(value, list | tuple) or hasattr(value, "__len__")
+    several = isinstance(value, (list, tuple)) or hasattr(value, "__len__")
     values = list(value) if several else [value, value]
     if len(values) != 2 or not all(hasattr(item, "__index__") for item in values):
         raise checks.ArgumentError(

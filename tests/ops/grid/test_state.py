@@ -106,13 +106,11 @@ def test_state_copied_tensor_by_tensor(build, target, way):
     grid = build(target.device)
     points, call = points[:20], grid
     if way.startswith("compiled"):
-        call, source = (
-            torch.compile(g, backend="aot_eager", fullgraph=True) for g in (grid, source)
-        )
+        call = torch.compile(grid, backend="aot_eager", fullgraph=True)
     if way != "compiled after":
         assert not call(points, backend=target.backend)[1].any()
-    for tensor, given in zip(grid.state_dict().values(), source.state_dict().values(), strict=True):
-        (tensor if way == "in place" else tensor.data).copy_(given)
+    for name, tensor in grid.state_dict().items():
+        (tensor if way == "in place" else tensor.data).copy_(source.state_dict()[name])
     assert_same_bits(call(points, backend=target.backend), source(points, backend=target.backend))
 
 

@@ -48,7 +48,7 @@ def _taps(point: Tensor, size: int, mode: str, padding: str, align_corners: bool
         taps = Taps(index, weight, (index >= 0) & (index < size))
     else:
         taps = _cubic_taps(position, size, padding, align_corners)
-    return taps._replace(inside=taps.inside & valid.unsqueeze(-1))
+    return Taps(taps.index, taps.weight, taps.inside & valid.unsqueeze(-1))
 
 
 def _reflect(point: Tensor, mirror: bool) -> Tensor:

@@ -48,7 +48,7 @@ def _on_the_host(table: Any) -> Any:
 
 
 def _sizes_of(shapes: Any) -> list[int]:
-    is_list = isinstance(shapes, list | tuple)
+    is_list = isinstance(shapes, (list, tuple))
     if not (is_list and all(hasattr(shape, "__len__") and len(shape) == 2 for shape in shapes)):
         raise checks.ArgumentError(
             f"`spatial_shapes` is {shapes!r}. Pass a (height, width) pair for each level."
@@ -67,7 +67,7 @@ def _check_total(sizes: list[int], pixels: int) -> None:
 
 
 def _check_starts(starts: Any, sizes: list[int], pixels: int) -> None:
-    if not isinstance(starts, list | tuple) or len(starts) != len(sizes):
+    if not isinstance(starts, (list, tuple)) or len(starts) != len(sizes):
         raise checks.ArgumentError(
             f"`level_start_index` is {starts!r}, but there are {len(sizes)} levels. Pass each "
             "one's first pixel in `value`, or None if they follow one another."

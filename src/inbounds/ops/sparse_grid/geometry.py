@@ -111,7 +111,7 @@ class Geometry(Lattice):
             Triangles face the larger values.
         """
         field = self._field(tsdfs, weights, iso_value, weight_thr)
-        with implementation("surface", backend, field[:2]) as surface:
+        with implementation("surface", backend, [field.values, field.weights]) as surface:
             vertices, triangles = surface.mesh(field)
         return self.transform_cell_to_world(vertices), triangles
 
@@ -137,7 +137,7 @@ class Geometry(Lattice):
         triangles = None
         if vertices_only:
             field = self._field(tsdfs, weights, iso_value, weight_thr)
-            with implementation("surface", backend, field[:2]) as surface:
+            with implementation("surface", backend, [field.values, field.weights]) as surface:
                 positions = self.transform_cell_to_world(surface.points(field))
         else:
             positions, triangles = self.extract_mesh(

@@ -34,7 +34,8 @@ class Lines(NamedTuple):
     def in_steps_of(self, step: Tensor) -> "Rays":
         """A ray that leads nowhere gets an empty range, so that no loop waits for it to end."""
         leads_somewhere = (self.origins + self.directions).isfinite().all(1)
-        return Rays(*self[:3], torch.where(leads_somewhere, self.far, -torch.inf), step)
+        far = torch.where(leads_somewhere, self.far, -torch.inf)
+        return Rays(self.origins, self.directions, self.near, far, step)
 
 
 class Rays(NamedTuple):

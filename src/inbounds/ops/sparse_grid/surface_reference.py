@@ -34,12 +34,12 @@ class Field(NamedTuple):
 
 def mesh(field: Field) -> tuple[Tensor, Tensor]:
     """The (V, 3) vertices, and the (T, 3) int32 indices of each triangle's three."""
-    return _Cubes(*field[:4]).mesh(field.iso_value, field.least_weight)
+    return _Cubes(field).mesh(field.iso_value, field.least_weight)
 
 
 def points(field: Field) -> Tensor:
     """Where the surface crosses an edge whose two ends are known, in a whole cube or not."""
-    return _Cubes(*field[:4]).points(field.iso_value, field.least_weight)
+    return _Cubes(field).points(field.iso_value, field.least_weight)
 
 
 def check_count(vertices: int) -> None:
@@ -53,7 +53,8 @@ def check_count(vertices: int) -> None:
 class _Cubes:
     """A cell is named by its place among the blocks' cells, in order."""
 
-    def __init__(self, values: Tensor, weights: Tensor, table: BlockTable, grid_dim: int) -> None:
+    def __init__(self, field: Field) -> None:
+        values, weights, table, grid_dim, *_ = field
         blocks, rows = table.items()
         order = encode(blocks).argsort()
         self.blocks, rows = blocks[order], rows[order]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from inbounds.patching.conditions import is_bilinear_on_cuda, on_cuda
 from inbounds.patching.rows import FunctionRoute, ModuleRoute, Route
 
 HERE = "inbounds.patching.family"
@@ -27,7 +26,13 @@ def _ours(file: str, functions: Sequence[str]) -> dict[str, str]:
 def _installed(name: str, module: str, file: str, functions: Sequence[str]) -> Iterator[Route]:
     """Rows for an extension that is there. They are optional, since forks leave some out."""
     for function, ours in _ours(file, functions).items():
-        yield FunctionRoute(name, f"{module}:{function}", ours=ours, when=on_cuda, optional=True)
+        yield FunctionRoute(
+            name,
+            f"{module}:{function}",
+            ours=ours,
+            when="inbounds.patching.conditions:on_cuda",
+            optional=True,
+        )
 
 
 def _extension(
@@ -47,7 +52,9 @@ def _transformers(target: str, ours: str, *models: str) -> Iterator[Route]:
             "ms_deform_attn",
             f"transformers.models.{model}.modeling_{model}:{target}",
             ours=f"{HERE}.transformers:{ours}",
-            when=is_bilinear_on_cuda if ours == "attention_v2" else on_cuda,
+            when="inbounds.patching.conditions:is_bilinear_on_cuda"
+            if ours == "attention_v2"
+            else "inbounds.patching.conditions:on_cuda",
             optional=True,
         )
 

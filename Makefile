@@ -7,12 +7,13 @@ export PYTHONPATH := $(CURDIR)/src:$(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
 MAKEFLAGS += --no-print-directory
 
 WORKERS ?= 2
+CONDA ?= micromamba
 # What a chapter that studies a compiled library runs on: auto, real or reconstruction.
 LIBRARY ?= auto
 EXECUTE = $(PYTHON) -m tools.execute --library $(LIBRARY) $(if $(JOBS),--jobs $(JOBS))
 DCNV4 := dcnv4==1.0.0.post2
 
-.PHONY: all setup upstream execute record chapter html site-test check lint test quick clean
+.PHONY: all setup upstream execute record chapter html site-test check lint test test-oldest quick clean
 .PHONY: bench bench-scaling bench-training bench-detectors bench-repeatable bench-plain bench-sweep
 
 # A chapter that fails gives status 1. The site is still built, and the last lines say so.
@@ -70,14 +71,22 @@ lint: $(SETUP)
 	$(PYTHON) -c 'from importlinter.cli import lint_imports_command as main; main()' --no-cache --no-logo
 
 # Workers share the cores, so a thread of PyTorch's that has no work must not spin on one.
-test quick: export OMP_WAIT_POLICY ?= passive
+test test-oldest quick: export OMP_WAIT_POLICY ?= passive
 # Nor should each tensor on the CPU get its memory from the operating system anew.
-test quick: export MALLOC_MMAP_THRESHOLD_ ?= 33554432
-test quick: export MALLOC_TRIM_THRESHOLD_ ?= 1073741824
+test test-oldest quick: export MALLOC_MMAP_THRESHOLD_ ?= 33554432
+test test-oldest quick: export MALLOC_TRIM_THRESHOLD_ ?= 1073741824
 
 test: lint
 	$(PYTHON) -m pytest -n $(WORKERS) --dist loadgroup -q
 	$(MAKE) check
+
+.oldest/installed: tests/oldest.txt
+	$(CONDA) create --yes --quiet --prefix $(CURDIR)/.oldest --channel conda-forge --file $<
+	touch $@
+
+# The package's tests, without the book's, on the oldest Python and torch that it supports.
+test-oldest: .oldest/installed
+	.oldest/bin/python -m pytest -n $(WORKERS) --dist loadgroup -q $(addprefix --ignore=tests/test_,benchmarks.py book.py chapters.py)
 
 quick: $(SETUP)
 	$(PYTHON) -m ruff check .

@@ -6,7 +6,15 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import inbounds
-from tests.support import TRITON_TARGETS, Target, assert_close, assert_same_bits, evaluate, seeded
+from tests.support import (
+    CPU,
+    TRITON_TARGETS,
+    Target,
+    assert_close,
+    assert_same_bits,
+    evaluate,
+    seeded,
+)
 
 
 def directions(inputs, seed):
@@ -117,3 +125,14 @@ def test_lazily_negated_inputs_and_batched_upstream_gradients(operator, target):
         again, negated, torch.stack([grad, 2 * grad]), is_grads_batched=True
     )
     assert_close([again.detach(), *both], [out, gradient, 2 * gradient])
+
+
+def test_the_reference_keeps_only_its_inputs_for_the_backward_pass(operator):
+    inputs, kept = [tensor.requires_grad_() for tensor in operator.inputs()], []
+    function = operator.on(CPU)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t):
+        out = function(*inputs)
+    storages = {t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in kept}
+    # The sparse grid also keeps each point's eight rows.
+    assert out.requires_grad and sum(storages.values()) <= 2 * sum(t.nbytes for t in inputs)
+    out.mul_(2).sum().backward()  # which autograd would refuse for a view

@@ -22,6 +22,7 @@ WITH_DYNAMO = {"PRELOAD_DYNAMO": "1"}
 # Text and not a file, because a frame in a file under `tests` would count as the user's code.
 SERVER = """
 import ctypes, gc, os, sys
+sys.path.remove("")
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 import inbounds.diagnose.probe.boot, inbounds.diagnose.probe.main
@@ -51,7 +52,7 @@ sys.orig_argv, variables, cwd = request
 os.chdir(cwd)
 os.environ.update(variables)
 if not variables:
-    sys.exit(child.main(*sys.orig_argv[4:]))
+    sys.exit(child.main(*sys.orig_argv[3:]))
 ctypes.CDLL(None).inbounds_begin_overlay()
 inside.protect()
 inside.call_at_start()
@@ -96,7 +97,7 @@ def start_server(env):
     ours, theirs = multiprocessing.Pipe()
     with theirs:
         server = subprocess.Popen(
-            [*processes.INTERPRETER, "-c", SERVER, str(theirs.fileno())],
+            [sys.executable, "-u", "-c", SERVER, str(theirs.fileno())],
             stdin=subprocess.DEVNULL,
             env=env,
             pass_fds=[theirs.fileno()],

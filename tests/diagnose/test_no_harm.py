@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from inbounds._base import processes
+from inbounds._base import systems
 from inbounds.diagnose import diagnose
 from inbounds.diagnose.diagnosis import SKIPPABLE
 from tests.diagnose.snapshots import finished_experiment, snapshot
@@ -84,7 +84,7 @@ def test_at_a_signal(tmp_path, ending):
     while os.path.exists(workspace) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not any(map(os.path.exists, (workspace, its_temporary))) and not os.listdir(temporary)
-    assert not any(processes.is_running(int(pid)) for pid in pids)
+    assert not any(systems.is_running(int(pid)) for pid in pids)
     assert snapshot(experiment) == before
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from inbounds import ArgumentError
-from inbounds._base import processes
+from inbounds._base import processes, systems
 from inbounds._base.workspace import folder
 from tests.diagnose.snapshots import finished_experiment, snapshot
 
@@ -192,7 +192,7 @@ os.killpg(0, 9)
 """
     with folder.opened() as workspace:
         pid, memory = run_in(workspace, source).split()
-        assert not processes.is_running(int(pid)) and not Path("/dev/shm", memory).exists()
+        assert not systems.is_running(int(pid)) and not Path("/dev/shm", memory).exists()
 
 
 def test_without_a_compiler_writes_are_refused_and_the_notice_says_so(tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ from inbounds._compat.probe import private
 _engine = private("torch.autograd.graph:_engine_run_backward")
 _current_node = private("torch._C:_current_autograd_node")
 _next_number = private("torch._C:_autograd._get_sequence_nr")
-_HAS_NUMBERS = bool(_next_number and private("torch.autograd.graph:Node._sequence_nr"))
+_HAS_NUMBERS = bool(_next_number and private("torch._C:_functions.AddBackward0._sequence_nr"))
 _HAS_SHAPES = private("torch.autograd.graph:Node._input_metadata") is not None
 
 # The node whose backward function is running in this thread, or None.

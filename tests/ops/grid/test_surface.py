@@ -163,7 +163,8 @@ def test_rays_and_meshes_work_inside_a_compiled_function(target):
     def work(rays):
         limits = grid.ray_find_near_far(rays / 9, rays, 0.0, 5.0, **options)
         samples = grid.ray_sample(rays / 9, rays, *limits, 9, **options)
-        return *samples, *grid.extract_mesh(*grid.embeddings.unbind(2), 0.0, -9.0, **options)
+        values, weights = grid.embeddings.unbind(2)
+        return samples + grid.extract_mesh(values, weights, 0.0, -9.0, **options)
 
     rays = torch.eye(3, device=target.device)
     assert_same_bits(torch.compile(work, backend="eager")(rays), work(rays))

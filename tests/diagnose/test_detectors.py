@@ -94,6 +94,7 @@ def test_a_silent_overrun_is_traced_to_its_allocation(found, numbers, label, wha
     assert finding.tensor.label == label and what in finding.what and finding.index is None
 
 
+@pytest.mark.triton
 def test_an_overrun_in_a_triton_backward_names_both_passes(found):
     finding = found(
         """

@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 from inbounds._compat import probe
+from inbounds._compat.versions import torch_is_older
 
 
 @pytest.fixture(params=["private", "public"])
@@ -112,7 +113,8 @@ def test_backward_nodes_are_known_or_never_named(compat):
     y.sum().backward()
 
     if compat.is_private:
-        assert seen[0] == seen[1] >= 0 and seen[2:] == [(3,), y.grad_fn] and graph.ENGINE_CODE
+        assert seen[0] == seen[1] >= 0 and seen[3] is y.grad_fn and graph.ENGINE_CODE
+        assert seen[2] == (3,) or torch_is_older((2, 11))
     else:
         assert seen == [None] * 4 and graph.ENGINE_CODE is None
 

@@ -52,6 +52,7 @@ torch.nn.functional.cross_entropy(torch.randn(4, 3), *batch.values())
 
 
 @pytest.mark.slow
+@pytest.mark.triton
 def test_a_nan_from_a_triton_kernel_takes_its_helpers_and_constants_along(diagnosis):
     source = """
 import torch, triton, triton.language as tl

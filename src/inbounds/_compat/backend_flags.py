@@ -88,3 +88,12 @@ def cudnn_assignments_go_to(flag: str, setter: Callable[[Any], None]) -> Iterato
             undo.callback(setattr, descriptor, "setter", descriptor.setter)
             descriptor.setter = setter
         yield
+
+
+def line_that_allows_tf32() -> str | None:
+    """How a script for this torch says that matrix products may use TF32, if they may now."""
+    matmul = torch.backends.cuda.matmul
+    if torch_is_older((2, 9)):
+        return "torch.backends.cuda.matmul.allow_tf32 = True" if matmul.allow_tf32 else None
+    is_allowed = matmul.fp32_precision == "tf32"
+    return 'torch.backends.cuda.matmul.fp32_precision = "tf32"' if is_allowed else None

@@ -49,13 +49,12 @@ def never_compiled(function: Function) -> Function:
 def _disabled_once_there_is_a_compiler(function: Function) -> Function:
     disabled = functools.cache(lambda: torch.compiler.disable(function))
 
-    @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         return (disabled() if _has_met_dynamo else function)(*args, **kwargs)
 
     if (skip := private("torch._C._dynamo.eval_frame:skip_code")) is not None:
         skip(call.__code__)
-    return cast(Function, call)
+    return cast(Function, functools.wraps(function)(call))
 
 
 def graph_break(message: str) -> None:

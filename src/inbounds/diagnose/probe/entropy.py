@@ -15,7 +15,7 @@ def hold(lifetime: Lifetime) -> None:
     def randbits(bits: int) -> int:
         counts[lifetime.strand] += 1
         digest = hashlib.shake_128(ascii((lifetime.strand, counts[lifetime.strand])).encode())
-        return int.from_bytes(digest.digest(bits // 8))
+        return int.from_bytes(digest.digest(bits // 8), "big")
 
     def replace(module: Any) -> None:
         module.bit_generator.randbits = randbits  # where every unseeded generator turns

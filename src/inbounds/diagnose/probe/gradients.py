@@ -24,7 +24,7 @@ def as_gradient(names: Names, call: Call, tensor: Tensor, role: str) -> TensorIn
     fitting = [
         i
         for i, (producer, slot) in enumerate(edges)
-        if producer is not None and backward_graph.gradient_shape(producer, slot) == info.shape
+        if producer is not None and _expects(names, producer, slot, info.shape)
     ]
     if len(fitting) > 1 and operator is not None and "backward" in call.name:
         fitting = [i for i in fitting if role == f"result {i + 1}"]
@@ -45,6 +45,15 @@ def as_gradient(names: Names, call: Call, tensor: Tensor, role: str) -> TensorIn
         made_at=places.site_of(lines[0]) if lines else None,
         gradient=True,
     )
+
+
+def _expects(names: Names, node: Any, slot: int, shape: tuple[int, ...]) -> bool:
+    """Where the node cannot say what shape its gradient has, the tensor that it made may."""
+    if (expected := backward_graph.gradient_shape(node, slot)) is not None:
+        return expected == shape
+    if hasattr(node, "variable"):
+        return node.variable.shape == shape
+    return bool(names.matching(lambda made: made.shape == shape and _is_output(made, node, slot)))
 
 
 def _is_output(tensor: Tensor, node: Any, slot: int) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from inbounds._compat import triton_launches
+from inbounds._compat import backend_flags, triton_launches
 from inbounds.diagnose.model.findings import TRITON_KERNEL
 from inbounds.diagnose.probe import gpu
 from inbounds.diagnose.probe.calls import Call
@@ -69,7 +69,7 @@ def _settings() -> Iterator[str]:
     for flag, default in (("enabled", True), ("benchmark", False), ("deterministic", False)):
         if bool(getattr(torch.backends.cudnn, flag)) != default:
             yield f"torch.backends.cudnn.{flag} = {not default}"
-    if torch.backends.cuda.matmul.fp32_precision == "tf32":
-        yield 'torch.backends.cuda.matmul.fp32_precision = "tf32"'
+    if line := backend_flags.line_that_allows_tf32():
+        yield line
     if torch.get_default_dtype() != torch.float32:
         yield f"torch.set_default_dtype({torch.get_default_dtype()})"

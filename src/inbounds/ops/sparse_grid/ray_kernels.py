@@ -45,7 +45,7 @@ def _count(keys: Tensor, size: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
     owners = hash_table(keys, size)[0]["owners_ptr"]
     counts = keys.new_empty(rays[0].shape[0], dtype=torch.long)
     _march(owners, counts, Lines(*rays), grid_dim, most, outputs=(None, None, None), total=0)
-    return owners, counts.cumsum(0, torch.long)
+    return owners, counts.cumsum(0, dtype=torch.long)
 
 
 def _write(sampled: Tensor, owners: Tensor, totals: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:

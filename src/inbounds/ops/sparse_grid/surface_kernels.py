@@ -46,8 +46,8 @@ def points(field: Field) -> Tensor:
 
 @never_compiled
 def _extract(field: Field, with_triangles: bool) -> tuple[Tensor, Tensor]:
-    keys, indices, size = field.table.entries()
-    values, size = field.values, max(int(size), 0)
+    keys, indices, used = field.table.entries()
+    values, size = field.values, max(int(used), 0)
     vertex_count = both = 0
     if size:
         table = _table_of_cases(values.device) if with_triangles else None
@@ -94,7 +94,7 @@ def _count(
         places_ptr=places,
         **shared,
     )
-    return codes, places, rows, cases, marks, counts.cumsum(0, torch.long)
+    return codes, places, rows, cases, marks, counts.cumsum(0, dtype=torch.long)
 
 
 def _write(

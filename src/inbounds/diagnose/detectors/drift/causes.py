@@ -1,12 +1,12 @@
 """Why the repeats of a call differ, found by trying PyTorch's flags on it."""
 
 import contextlib
-import warnings
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
+from inbounds._base.backports import ignoring_warnings
 from inbounds._compat import backend_flags
 from inbounds.diagnose.detectors.drift.messages import Cause
 from inbounds.diagnose.detectors.drift.repeats import Difference, Repeat, first_difference
@@ -54,7 +54,7 @@ def _with_flags(cause: Cause) -> Iterator[None]:
     with contextlib.ExitStack() as flags:
         flags.enter_context(backend_flags.deterministic_cudnn())
         if cause != Cause.CUDNN:
-            flags.enter_context(warnings.catch_warnings(action="ignore"))
+            flags.enter_context(ignoring_warnings())
             flags.enter_context(backend_flags.deterministic_algorithms())
         yield
 
@@ -63,7 +63,7 @@ def _uses_cudnn(call: Call, repeat: Repeat) -> bool:
     """The profiler sees the operators inside another's kernel, even those called from C++."""
     if not call.is_third_party:
         return is_cudnns(call.name)
-    with warnings.catch_warnings(action="ignore"), torch.autograd.profiler.profile() as profile:
+    with ignoring_warnings(), torch.autograd.profiler.profile() as profile:
         repeat()
     return any(is_cudnns(event.name) for event in profile.function_events)
 

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import itertools
 import sys
-import warnings
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
@@ -15,6 +14,7 @@ import torch
 import torch.utils.deterministic
 from torch import Tensor, UntypedStorage
 
+from inbounds._base.backports import ignoring_warnings
 from inbounds._compat import backend_flags, operator_schemas
 from inbounds.diagnose.detectors.unwritten import elsewhere, poison
 from inbounds.diagnose.detectors.unwritten.messages import (
@@ -309,7 +309,7 @@ def _poisoning_inside(poisons: bool) -> Iterator[None]:
     before = settings.fill_uninitialized_memory
     settings.fill_uninitialized_memory = poisons
     try:
-        with backend_flags.deterministic_algorithms(), warnings.catch_warnings(action="ignore"):
+        with backend_flags.deterministic_algorithms(), ignoring_warnings():
             yield
     finally:
         settings.fill_uninitialized_memory = before

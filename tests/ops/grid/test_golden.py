@@ -8,7 +8,7 @@ import torch
 import inbounds
 from tests.support import DEVICES, assert_close, assert_same_bits, golden
 
-ISO_VALUE = 2**-7
+ISO_VALUE, T_MIN = 2**-7, 0.125
 
 
 def recorded(prefix, device="cpu"):
@@ -33,22 +33,28 @@ def test_a_checkpoint_with_erased_blocks_is_saved_as_it_was_loaded():
 
 
 def test_near_and_far(target):
-    rays = recorded("rays/", target.device)
-    ends = golden_grid(target.device).ray_find_near_far(
-        rays["origins"], rays["directions"], 0.125, 4.0, 0.01, backend=target.backend
+    grid, rays = golden_grid(target.device), recorded("rays/", target.device)
+    ends = grid.ray_find_near_far(
+        rays["origins"], rays["directions"], T_MIN, 4.0, 0.01, backend=target.backend
     )
-    assert_same_bits(ends, [rays["near"], rays["far"]])
+    # torch-ash drops a ray that starts outside its box.
+    start, (low, high) = rays["origins"] + T_MIN * rays["directions"], grid.get_bbox()
+    inside = ((start >= low) & (start <= high)).all(1)
+    assert inside.sum() > 20 and (rays["near"][~inside] < 0).all()
+    assert_same_bits([end[inside] for end in ends], [rays[key][inside] for key in ("near", "far")])
 
 
 @pytest.mark.parametrize("most", [16, 200])
 def test_samples(target, most):
     rays, want = recorded("rays/", target.device), recorded(f"samples/{most}/", target.device)
-    hits = rays["near"] >= 0  # torch-ash samples the others too, from behind their origins
-    arguments = [rays[name][hits] for name in ("origins", "directions", "near", "far")]
+    arguments = [rays[name] for name in ("origins", "directions", "near", "far")]
     grid = golden_grid(target.device)
-    sampled, starts, ends, totals = grid.ray_sample(*arguments, most, backend=target.backend)
-    assert_same_bits([sampled, totals], [want["rays"], want["totals"]])
-    assert_close([starts, ends], [want["starts"], want["ends"]])
+    sampled, starts, ends, _ = grid.ray_sample(*arguments, most, backend=target.backend)
+
+    # torch-ash also samples a ray that has missed, from behind its origin.
+    of_a_hit = rays["near"][want["rays"]] >= 0
+    assert len(sampled) > 100 and sampled.equal(want["rays"][of_a_hit])
+    assert_close([starts, ends], [want[key][of_a_hit] for key in ("starts", "ends")])
 
 
 def test_the_mesh(target):

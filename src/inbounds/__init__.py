@@ -55,7 +55,13 @@ __all__ = [
     "patch",
 ]
 
-_SUBMODULES = {"inbounds.diagnose", "inbounds.ops", "inbounds.patching", *MOVED}
+_SUBMODULES = {
+    "inbounds.diagnose",
+    "inbounds.ops",
+    "inbounds.patching",
+    "inbounds.remedies",
+    *MOVED,
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -131,7 +131,7 @@ def test_an_overrun_names_the_index_that_led_there(found, row):
     finding = found(LOOK_UP.format(row=row, asserting=False), "out of bounds")
     assert (finding.tensor.label, finding.index.label) == ("`table`", "`rows`")
     assert (finding.position, finding.value, finding.call.kind) == ((2,), str(row), "operator")
-    assert finding.chapter.startswith("chapter 3")
+    assert "chapters/03_sparse_grid" in finding.chapter
 
 
 def test_an_assert_names_the_index(found):

@@ -106,7 +106,7 @@ def _freed_early(overtaken: Overtaken, sure: bool) -> Finding:
             "Call `tensor.record_stream(stream)` with the stream that uses it. Or make the stream "
             "that it was made on wait for that one, with `wait_stream`, before it is freed."
         ),
-        chapter=chapters.YOUR_OWN_BUG,
+        chapter=chapters.STREAM_RACE,
         sure=sure,
         related=_known(("freed at", suspect.freed_at), ("overwritten at", overtaken.at)),
     )
@@ -125,7 +125,7 @@ def _race(overtaken: Overtaken, sure: bool) -> Finding:
         call=None,
         what=f"{what} With a wait between the two it did not." if sure else what,
         remedy="Before this call, make its stream wait for the other, with `wait_stream`.",
-        chapter=chapters.YOUR_OWN_BUG,
+        chapter=chapters.STREAM_RACE,
         sure=sure,
         related=_known((f"to be {did} first at", suspect.earlier_at)),
     )
@@ -158,7 +158,7 @@ def _try_graph(runner: Runner, stale: StaleReplay) -> Finding | None:
             "Keep it for as long as the graph. To give the graph new values, write them into it "
             "with `.copy_()`: a new tensor under the same name is not the one that was captured."
         ),
-        chapter=chapters.YOUR_OWN_BUG,
+        chapter=chapters.STREAM_RACE,
         sure=tried is not None,
         related=_known(
             ("freed at", stale.freed_at), ("replayed at", next(iter(reached.replay.stack), None))

@@ -67,7 +67,7 @@ def _trace_call(runner: Runner, failure: Failure) -> Finding | None:
         "the call pass, so the kernel may take its rows to be packed."
     )
     return Finding(
-        DETECTOR.name, guess.tensor, replay.call, what, PAD_IT, chapters.YOUR_OWN_BUG, sure=False
+        DETECTOR.name, guess.tensor, replay.call, what, PAD_IT, chapters.MISALIGNED_VIEW, sure=False
     )
 
 
@@ -96,7 +96,7 @@ def _finding(misplaced: Misplaced, call: CallInfo, failure: Failure, rows: bool)
         call,
         what,
         remedy,
-        chapters.YOUR_OWN_BUG,
+        chapters.MISALIGNED_VIEW,
         related=misplaced.related,
     )
 

@@ -164,7 +164,7 @@ def _finding(large: TooLarge, call: CallInfo, shown: str) -> Finding:
         )
     else:
         remedy = f"{split}. If the kernel is yours, work out its offsets in `int64_t`."
-    return Finding(DETECTOR.name, large.tensor, call, what, remedy, chapters.YOUR_OWN_BUG)
+    return Finding(DETECTOR.name, large.tensor, call, what, remedy, chapters.LARGE_BATCH)
 
 
 def _with_index(finding: Finding, index: NarrowIndex) -> Finding:

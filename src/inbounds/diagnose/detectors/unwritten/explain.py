@@ -137,7 +137,7 @@ def _finding(meetings: list[PoisonMet], effect: Effect, shown: str, sure: bool) 
             call=None,
             what=f"The script depends on what fresh memory holds. {shown} No tensor was seen to.",
             remedy="Look for a `torch.empty` that should be `torch.zeros`.",
-            chapter=chapters.YOUR_OWN_BUG,
+            chapter=chapters.UNWRITTEN_BUFFER,
             sure=False,
             related=tuple(related),
         )
@@ -160,7 +160,7 @@ def _finding(meetings: list[PoisonMet], effect: Effect, shown: str, sure: bool) 
             f"{shown}"
         ),
         remedy=_remedy(origin, partly_written=left is not None),
-        chapter=chapters.YOUR_OWN_BUG,
+        chapter=chapters.UNWRITTEN_BUFFER,
         sure=sure,
         position=holder.position,
         related=tuple(entry for entry in related if entry[1] not in met.call.stack[:1]),

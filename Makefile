@@ -31,7 +31,7 @@ setup: $(SETUP)
 
 # The libraries that chapters and benchmarks compare with. DCNv4 compiles against the installed torch.
 upstream: $(SETUP)
-	$(PYTHON) -m pip install ninja wheel setuptools scipy transformers timm expecttest
+	$(PYTHON) -m pip install ninja wheel setuptools scipy expecttest
 	$(PYTHON) -m pip install --no-cache-dir --no-build-isolation $(DCNV4)
 
 execute: $(SETUP)

@@ -151,7 +151,8 @@ def test_a_library_that_is_absent_or_broken_is_replaced_unless_it_was_insisted_o
 
 
 def test_a_run_goes_stale_with_its_code_but_not_with_prose_or_line_endings(book):
-    book.write("x = 1  # 02_other")
+    book.write("x = 1  # 02_other, lab_used")
+    book.save("chapters/lab_used.py", "")
     book.write("y = 1", name="02_other")
     book.save("chapters/02_other/used.py", "a = 1\n")
     assert "not run to its end" in runs.recorded_run(book.chapter).why_incomplete()
@@ -160,12 +161,13 @@ def test_a_run_goes_stale_with_its_code_but_not_with_prose_or_line_endings(book)
     book.edit(lambda notebook: notebook.cells.append(nbformat.v4.new_markdown_cell("New prose.")))
     book.write("z = 1", name="03_unrelated")
     book.save("chapters/03_unrelated/reconstruction/library.py", "")
+    book.save("chapters/lab_unused.py", "")
     book.save("chapters/02_other/used.py", "\ufeffa = 1\r\n")
     book.chapter.path.write_bytes(b"\xef\xbb\xbf" + book.chapter.path.read_bytes())
     assert book.shown() == "mine"
     assert runs.shown_notebook(book.chapter).cells[-1].source == "New prose."
 
-    for script in ("01_small/reconstruction/mylib.py", "02_other/used.py", "lab.py"):
+    for script in ("01_small/reconstruction/mylib.py", "02_other/used.py", "lab.py", "lab_used.py"):
         path = book.folder / "chapters" / script
         before = path.read_bytes()
         path.write_text("changed = True")

@@ -32,6 +32,10 @@ class Chapter:
     def read(self) -> NotebookNode:
         return read_notebook(self.path)
 
+    def further_helpers(self) -> list[Path]:
+        """Those that only some chapters use."""
+        return sorted(self.path.parent.glob("lab_*.py"))
+
     def own_scripts(self) -> list[Path]:
         files = self.path.with_suffix("").rglob("*")
         return sorted(
@@ -41,12 +45,13 @@ class Chapter:
         )
 
     def scripts(self) -> list[Path]:
-        """Its own scripts, and those of every chapter whose folder its code names."""
+        """Its own scripts, and each other chapter's and each further helper that its code names."""
         code = [cell.source for cell in code_cells(self.read())]
         code += map(read_text, self.own_scripts())
         others = [Chapter(path) for path in sorted(self.path.parent.glob("*.ipynb"))]
         used = [other for other in others if other == self or other.name in "\n".join(code)]
-        return [script for chapter in used for script in chapter.own_scripts()]
+        helpers = [file for file in self.further_helpers() if file.stem in "\n".join(code)]
+        return [script for chapter in used for script in chapter.own_scripts()] + helpers
 
     def label(self, script: Path) -> str:
         """A script's path from the chapters' folder."""

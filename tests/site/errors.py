@@ -28,6 +28,11 @@ STRAYS = "book/tools.html#stray-tensors"
 SWITCH = "book/use.html#one-switch"
 REPEAT = "book/repeat.html"
 TWO_RUNS = "chapters/06_two_seeded_runs.html"
+LARGE_BATCH = "chapters/08_large_batch.html"
+STREAM_RACE = "chapters/09_stream_race.html"
+VIEW = "chapters/10_misaligned_view.html"
+BUFFER = "chapters/11_unwritten_buffer.html"
+HALF_IMAGE = "chapters/12_half_image.html"
 
 
 def traceback(file, line, message):
@@ -67,7 +72,25 @@ TRACEBACKS = {
     ),
     "our own check": ("ValueError: offset_mask rows hold 320 values, need 432", DCNV4),
     "cuDNN": ("RuntimeError: cuDNN error: CUDNN_STATUS_MAPPING_ERROR", YOUR_OWN),
-    "misaligned": (MISALIGNED, METHOD),
+    "misaligned": (MISALIGNED, VIEW),
+    "attention checks first": ("RuntimeError: p.query_ptr is not correctly aligned", VIEW),
+    "transducer": (traceback("torchaudio/functional.py", "rnnt_loss(x)", ILLEGAL), LARGE_BATCH),
+    "refused as too large": ("RuntimeError: Expected canUse32BitIndexMath(input)", LARGE_BATCH),
+    "prefetcher": (traceback("data/prefetcher.py", "yield ready", ILLEGAL), STREAM_RACE),
+    "positions": (traceback("tagger.py", "self.places(self.position_ids)", ASSERT), BUFFER),
+    "positions on the CPU": (
+        traceback(
+            "tagger.py",
+            "self.places(self.position_ids)\n    return torch.embedding(weight, input)",
+            "IndexError: index out of range in self",
+        ),
+        BUFFER,
+    ),
+    "a segmentation fault": ("Segmentation fault (core dumped)", YOUR_OWN),
+    "one in grid_sample": (
+        'Fatal Python error: Segmentation fault\n  File "functional.py", line 5 in grid_sample',
+        HALF_IMAGE,
+    ),
     "Triton": ("ValueError: Pointer argument (at 0) cannot be accessed from Triton", STRAYS),
     "grid_sample": (refusal("grid_sampler_2d_backward_cuda"), GRID_SAMPLE),
     "cuDNN's grid_sample": (refusal("cudnn_grid_sampler_backward", "UserWarning"), GRID_SAMPLE),
@@ -94,6 +117,14 @@ DESCRIPTIONS = {
     "it crashes at random after a few hundred steps": ASH,
     "my offset never gets updated": DEFORM,
     "a tensor gets overwritten": YOUR_OWN,
+    "rnnt_loss crashes at batch size 24 but 23 works": LARGE_BATCH,
+    "it crashes with a larger batch although there is memory left": LARGE_BATCH,
+    "the bug goes away with CUDA_LAUNCH_BLOCKING=1": STREAM_RACE,
+    "my losses are wrong unless I print them": STREAM_RACE,
+    "wrong results with my prefetcher": STREAM_RACE,
+    "my model has a different loss after from_pretrained": BUFFER,
+    "rotate gives garbage for a float16 image": HALF_IMAGE,
+    "grid_sample returns NaN in bfloat16 on the CPU": HALF_IMAGE,
     "how do I plot a histogram": None,
 }
 

@@ -71,6 +71,46 @@ image = torch.rand(1, 1, 4, 4, device=DEVICE, requires_grad=True)
 out = honest_grid_sample(image, image.new_zeros(1, 1, 9, 2), align_corners=True)
 assert "Cudnn" not in out.grad_fn.name()
 """,
+    "def rnnt_loss_in_pieces": """
+logits = torch.randn(2, 5, 4, 6, device=DEVICE)
+rest = [torch.tensor(x, device=DEVICE).int() for x in ([[1, 2, 3]] * 2, [4, 3], [1, 2])]
+expected = rnnt_loss(
+    logits[:, :4, :3].contiguous(), rest[0][:, :2].contiguous(), *rest[1:], reduction="none"
+)
+torch.testing.assert_close(rnnt_loss_in_pieces(logits, *rest), expected)
+""",
+    "def with_recorded_stream": """
+from unittest import mock
+x = torch.ones(2, device=DEVICE)
+batches = [x, (x, "name"), {"image": x, "label": x}]
+with (
+    mock.patch.object(torch.Tensor, "is_cuda", True),
+    mock.patch.object(torch.Tensor, "record_stream") as record_stream,
+    mock.patch("torch.cuda.current_stream"),
+):
+    assert list(map(id, with_recorded_stream(batches))) == list(map(id, batches))
+assert record_stream.call_count == 4
+""",
+    "def on_a_boundary": """
+view = torch.arange(10.0, device=DEVICE)[2:]
+assert on_a_boundary(view).data_ptr() % 16 == 0 and torch.equal(on_a_boundary(view), view)
+""",
+    "def refill_buffers": """
+class Model(torch.nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        self.config = config
+        self.register_buffer("places", torch.arange(config), persistent=False)
+        self.register_buffer("saved", torch.ones(1))
+model = Model(3).to(DEVICE)
+model.places.zero_(), model.saved.zero_()
+refill_buffers(model)
+assert model.places.tolist() == [0, 1, 2] and model.saved == 0
+""",
+    "def safe_grid_sample": """
+image = torch.zeros(2, 1, 257, 128).half()[1:].fill_(1)
+assert safe_grid_sample(image, torch.ones(1, 1, 1, 2).half(), align_corners=True) == 1
+""",
 }
 
 
@@ -163,7 +203,7 @@ def test_what_each_copy_button_gives_can_be_run(copied, name, tmp_path):
         assert cells == [cell.source for cell in code_cells(shown_notebook(chapter))]
     if scripts:
         files = [file for chapter in all_chapters() for file in chapter.own_scripts()]
-        files.insert(0, ROOT / "chapters" / "lab.py")
+        files[:0] = sorted((ROOT / "chapters").glob("lab*.py"))
         assert scripts == [file.read_text(encoding="utf-8").strip() for file in files]
     for example in examples:
         run_python(home, example)

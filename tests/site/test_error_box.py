@@ -52,7 +52,7 @@ def page(site, tab):
 def test_an_ambiguous_error_lists_its_causes_legibly(site, tab, name, screen, scheme):
     page = tab(screen, scheme)
     page.goto(f"{site.url}book/{name}.html")
-    assert ask(page, errors.ILLEGAL).startswith("4 possible causes")
+    assert ask(page, errors.ILLEGAL).startswith("5 possible causes")
     card = page.locator(".answer li", has_text="DCNv4").inner_text()
     assert "some batch sizes" in card and "illegal memory access" in card
     assert page.evaluate(CHECKS) == []
@@ -129,10 +129,10 @@ def test_clear_empties_the_box_and_its_answer(page):
 def test_the_answer_is_still_there_after_going_back(site, page):
     ask(page, errors.MISALIGNED)
     page.locator(".answer-page a").click()
-    page.wait_for_url(site.url + errors.METHOD)
+    page.wait_for_url(site.url + errors.VIEW)
     page.go_back()
     page.locator(".answer-page a").wait_for()
-    assert answers(page) == [site.url + errors.METHOD]
+    assert answers(page) == [site.url + errors.VIEW]
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_the_answer_is_still_there_after_going_back(site, page):
         (errors.ILLEGAL, errors.YOUR_OWN),
         (errors.CUBLAS, errors.DEFORM),
         ("device-side assert triggered", errors.YOUR_OWN),
-        ("misaligned address", errors.METHOD),
+        ("misaligned address", errors.VIEW),
         ("does not have a deterministic implementation", errors.GRID_SAMPLE),
         ("my xylophone works on CPU but not on GPU", errors.DEFORM),
     ],

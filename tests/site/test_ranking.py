@@ -35,9 +35,12 @@ def test_a_description_leads_to_its_page(page):
 @pytest.mark.parametrize(
     ("text", "pages"),
     [
-        (errors.ILLEGAL, [errors.YOUR_OWN, errors.DEFORM, errors.DCNV4, errors.ASH]),
+        (
+            errors.ILLEGAL,
+            [errors.YOUR_OWN, errors.DEFORM, errors.DCNV4, errors.ASH, errors.LARGE_BATCH],
+        ),
         (TRACEBACKS["dcnv4"][0], [errors.DCNV4, errors.YOUR_OWN]),
-        (errors.MISALIGNED, [errors.METHOD]),
+        (errors.MISALIGNED, [errors.VIEW]),
         (errors.refusal("adaptive_avg_pool2d_backward_cuda"), [errors.REPEAT]),
         (errors.refusal("grid_sampler_2d_backward_cuda"), [errors.GRID_SAMPLE]),
         (

@@ -91,7 +91,8 @@ def listing(script: Path, label: str, level: str) -> str:
 
 def all_code() -> str:
     chapters = all_chapters()
-    parts = [listing(chapters[0].helper, chapters[0].helper.name, "##")]
+    helpers = [chapters[0].helper, *chapters[0].further_helpers()]
+    parts = [listing(helper, helper.name, "##") for helper in helpers]
     for chapter in chapters:
         parts.append(f"\n(scripts-{anchor(chapter.name)})=\n## {title(chapter)}\n")
         parts.append(f"[The chapter](../chapters/{chapter.path.name}) runs these.\n")

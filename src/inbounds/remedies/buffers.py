@@ -1,6 +1,7 @@
 """Give a loaded model the buffers that its checkpoint does not hold."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -31,7 +32,8 @@ def restore_buffers(model: nn.Module, build: Callable[[], nn.Module]) -> list[st
         for name, buffer in module_state.buffers(module).items()
         if buffer is not None and name in module_state.non_persistent_buffers(module)
     }
-    with register_module_parameter_registration_hook(_without_values), torch.random.fork_rng([]):
+    hook: Callable[..., Any] = _without_values  # PyTorch's annotation allows it no result
+    with register_module_parameter_registration_hook(hook), torch.random.fork_rng([]):
         fresh = dict(build().named_buffers(remove_duplicate=False))
 
     for name, buffer in unsaved.items():

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from chapters import lab
+from inbounds.diagnose.render import chapters as pointers
 from tests.conftest import ROOT
 from tools import runs
 from tools.chapter import all_chapters
@@ -32,6 +33,12 @@ def test_it_ends_with_exercises_whose_answers_are_folded_and_checked(chapter):
     assert len(questions) == len(checks) and len(checks) in (2, 3)
     assert all("```{dropdown} Answer" in cell.source for cell in questions)
     assert all("hide-cell" in cell.metadata.tags and "assert" in cell.source for cell in checks)
+
+
+def test_each_page_that_a_finding_points_to_exists_under_that_title():
+    for pointer in (text for name, text in vars(pointers).items() if name.isupper()):
+        title, path = re.fullmatch(r"(.*) \((.*)\)", pointer).groups()
+        assert f"# {title}" in (ROOT / path).read_text(encoding="utf-8"), pointer
 
 
 def test_paths_are_cut_and_links_are_kept():

@@ -17,13 +17,38 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 from hypothesis import settings  # noqa: E402
 
 from inbounds._compat import memory  # noqa: E402
-from tests.interpreter import speed_up  # noqa: E402
+from inbounds.runtime.triton_health import missing_or_old  # noqa: E402
 from tests.poison import poisoned  # noqa: E402
 from tests.support import TARGETS, forget_plans  # noqa: E402
 
-speed_up()
+if not missing_or_old():
+    from tests.interpreter import speed_up
+
+    speed_up()
+
+# These import Triton, or are about nothing else.
+NEED_TRITON = [
+    "backends",
+    *(f"contract/test_{name}.py" for name in ("addresses", "default_device", "out_of_memory")),
+    *(f"runtime/test_{name}.py" for name in ("launches", "operator", "plan_cache")),
+    "test_interpreter.py",
+    "test_scatter.py",
+]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+class NeedsTriton(pytest.File):
+    def collect(self):
+        pytest.skip(missing_or_old().cause)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makemodule(module_path, parent):
+    needs_it = any(module_path.is_relative_to(ROOT / "tests" / name) for name in NEED_TRITON)
+    return (
+        NeedsTriton.from_parent(parent, path=module_path) if needs_it and missing_or_old() else None
+    )
 
 
 def pytest_collection_modifyitems(items):
@@ -39,6 +64,8 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs a CUDA GPU")
+    if item.get_closest_marker("triton") and (obstacle := missing_or_old()):
+        pytest.skip(obstacle.cause)
 
 
 @pytest.fixture(autouse=True)

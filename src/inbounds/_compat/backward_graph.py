@@ -16,7 +16,7 @@ from inbounds._compat.probe import private
 _engine = private("torch.autograd.graph:_engine_run_backward")
 _current_node = private("torch._C:_current_autograd_node")
 _next_number = private("torch._C:_autograd._get_sequence_nr")
-_HAS_NUMBERS = bool(_next_number and private("torch.autograd.graph:Node._sequence_nr"))
+_HAS_NUMBERS = bool(_next_number and private("torch._C:_functions.AddBackward0._sequence_nr"))
 _HAS_SHAPES = private("torch.autograd.graph:Node._input_metadata") is not None
 
 # The node whose backward function is running in this thread, or None.
@@ -52,6 +52,8 @@ def targets_of(loss: torch.Tensor, most_nodes: int = 32) -> list[torch.Tensor]:
     targets = []
     for node, name in itertools.product(nodes, ("target", "other")):
         # With a hook, as under checkpointing, to look would run the script's own code.
-        if getattr(getattr(node, f"_raw_saved_{name}", None), "unpack_hook", True) is None:
+        # An older release does not say whether there is one, so there only a loss is looked at.
+        saved = getattr(node, f"_raw_saved_{name}", None)
+        if saved is not None and not getattr(saved, "unpack_hook", name != "target"):
             targets.append(getattr(node, f"_saved_{name}"))
     return [t for t in targets if isinstance(t, torch.Tensor) and not t.requires_grad]

@@ -140,3 +140,15 @@ blur(torch.ones(1, 2, 8, 8, device="cuda"))
 """)
     report = diagnose(script, skip=OTHERS, progress=None)
     assert report.finding and report.finding.call.name == "user::blur", report
+
+
+def test_generators_that_an_optimizers_imports_make_are_not_blamed(diagnosis):
+    source = """
+import random, torch
+weight = torch.nn.Parameter(torch.rand(2))
+optimizer = torch.optim.SGD([weight], lr=0.1)
+(weight * random.Random().random()).sum().backward()
+optimizer.step()
+"""
+    text = " ".join(str(diagnosis(source)).split())
+    assert "`random.Random` at script.py:4" in text and "`random.Random` at script.py:3" not in text

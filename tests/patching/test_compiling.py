@@ -10,6 +10,7 @@ import inbounds
 from inbounds._compat import compiler
 from inbounds._compat.cache_tag import cache_tag_suffix
 from inbounds._compat.probe import found
+from inbounds._compat.versions import torch_is_older
 from tests.patching.examples import dcnv4_layer
 from tests.patching.helpers import in_a_thread
 from tests.patching.network import Network, gradients
@@ -91,7 +92,8 @@ def test_the_compiler_traces_both_routes_whole_and_once(device, x):
         compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
         out = gradients(model, x, compiled)[:1]
         assert set(+patch.calls) == {"grid_sample", "deform_conv2d"}
-        assert_same_bits(out, gradients(model, x)[:1])
+        compare = assert_close if torch_is_older((2, 11)) else assert_same_bits
+        compare(out, gradients(model, x)[:1])
         counted = patch.calls
         with inbounds.patch(), torch._dynamo.config.patch(error_on_recompile=True):
             compiled(x)

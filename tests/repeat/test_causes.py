@@ -10,6 +10,7 @@ import pytest
 from inbounds.repeat import record, wording
 from inbounds.repeat.comparison import Comparison
 from inbounds.repeat.runs import Reader
+from tests.repeat.train import CAUSE_OF_OTHER_LABELS
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("repeat")]
 
@@ -17,15 +18,19 @@ FLAWED = {
     "weights": ("step 1", "the initial weights", "Net.first.weight, before the step (4 of 6"),
     "weights,closure": ("step 1", "the initial weights", "Net.first.weight"),
     "data": ("step 3", "the data", "NumPy's global generator held another state"),
-    "labels": ("step 1", "the data", "the loss"),
+    "labels": ("step 1", CAUSE_OF_OTHER_LABELS, "the loss"),
     "dropout": ("step 2", "a seed", "torch's generator for the CPU"),
     "forward": ("step 1", "an operator", "Net's output"),
     "backward": ("step 1", "an operator", "the gradient of Net.norm.bias (4 of 6"),
     "backward,closure": ("step 1", "an operator", "the gradient of Net.norm.bias"),
     "no optimizer,forward": ("call 1", "an operator", "Net's output"),
+    "no optimizer,forward,object": ("call 1", "an operator", "Net's output['scores']"),
+    "no optimizer,forward,numbers": ("call 1", "an operator", "Net's output[0][0]"),
+    "own loss": ("step 1", "the targets or the loss", "No output of a model"),
     "no optimizer,weights": ("call 1", "the initial weights", "Net.first.weight"),
 }
 HEALTHY = {"closure": "6 steps", "no optimizer": "6 calls", "plain": "6 steps"}
+HEALTHY |= {"no optimizer,object": "6 calls", "no optimizer,numbers": "6 calls"}
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from inbounds.frontends import cli
+from tests.repeat.train import CAUSE_OF_OTHER_LABELS
 
 SCRIPT = "my train.py"
 
@@ -47,7 +48,7 @@ def test_the_rank_whose_data_differs_is_named(repeat):
         "--", sys.executable, *torchrun, "--nproc-per-node=2", SCRIPT, "ranks"
     )
     assert status == 1 and out.startswith("different at step 1, in rank 1\n"), out + log
-    assert "the data. " in out
+    assert f"{CAUSE_OF_OTHER_LABELS}. " in out
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,16 @@ import os
 import random
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import torch
 from torch import nn
 
 CHECKPOINT, STEPS, SAVED_AT = "last.pt", 6, 3
+# An older torch does not let the recorder see labels that are probabilities.
+_SEES_THEM = hasattr(torch._C._autograd.SavedTensor, "unpack_hook")
+CAUSE_OF_OTHER_LABELS = "the data" if _SEES_THEM else "the targets or the loss"
 
 
 def noise():
@@ -37,7 +41,10 @@ class Net(nn.Module):
     def forward(self, x):
         x = nn.functional.dropout(self.norm(self.first(x)), 0.3)
         x = Jitter.apply(x) if "backward" in self.flaws else x
-        return self.last(x * (1 + noise()) if "forward" in self.flaws else x)
+        out = self.last(x * (1 + noise()) if "forward" in self.flaws else x)
+        if "object" in self.flaws:
+            return SimpleNamespace(scores=out)
+        return out.tolist() if "numbers" in self.flaws else out
 
 
 def batch(step, flaws):
@@ -75,6 +82,8 @@ def main(flaws):
         def closure(x=x, labels=labels):
             optimizer.zero_grad()
             loss = nn.functional.cross_entropy(model(x), labels)
+            if "own loss" in flaws:
+                loss = (loss + noise()).square()
             loss.backward()
             return loss
 

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import sys
-import types
 
 LINUX_ONLY = {"os": ["O_PATH", "sched_getaffinity", "pidfd_open"], "signal": []}
 POSIX_ONLY = {
@@ -15,7 +14,7 @@ POSIX_ONLY = {
 POSIX_MODULES = {"fcntl", "grp", "pty", "pwd", "resource", "selectors", "termios"}
 
 
-class Without(types.ModuleType):
+class Without:
     def __init__(self, module, names, **changed):
         vars(self).update(changed, _module=module, _names=names)
 

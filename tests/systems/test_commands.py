@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import sysconfig
+from pathlib import Path
 
 import pytest
 
@@ -44,7 +45,8 @@ def command(request, tmp_path):
         base = {"userbase": str(tmp_path / "user")}
         folder = tmp_path / sysconfig.get_path("purelib", "posix_user", base)
         folder.mkdir(parents=True)
-        line = f"import runpy; runpy.run_path({pretend.__file__!r})['to_be']({request.param!r})"
+        source = f"{Path(pretend.__file__).read_text()}\nto_be({request.param!r})"
+        line = f"import sys; exec({source!r}, {{'__name__': 'pretend'}})"
         (folder / "pretend.pth").write_text(line)
         pretend.windows_programs(tmp_path)
         env |= {"PYTHONUSERBASE": base["userbase"], "PATH": f"{tmp_path}:{env['PATH']}"}

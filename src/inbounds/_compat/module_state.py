@@ -9,8 +9,11 @@ from inspect import signature
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_hook
 
 from inbounds._compat.probe import private
+
+SHOWS_KEYWORDS = "with_kwargs" in signature(register_module_forward_hook).parameters
 
 _EMPTY = nn.Module()
 # The attributes that every module has, whatever this release calls them.
@@ -66,10 +69,9 @@ def after_every_forward(hook: Callable[[nn.Module, Any, dict[str, Any], Any], No
 
     An older release does not show such a hook the keyword arguments.
     """
-    register: Any = nn.modules.module.register_module_forward_hook
-    options = {"with_kwargs": True} if "with_kwargs" in signature(register).parameters else {}
+    options = {"with_kwargs": True} if SHOWS_KEYWORDS else {}
 
     def after(module: nn.Module, args: Any, *rest: Any) -> None:
         hook(module, args, rest[0] if len(rest) == 2 else {}, rest[-1])
 
-    register(after, always_call=True, **options)
+    register_module_forward_hook(after, always_call=True, **options)

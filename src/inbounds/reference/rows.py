@@ -33,12 +33,42 @@ def can_sum_bags(table: Tensor) -> bool:
 
 def sum_bags(table: Tensor, index: Tensor, weight: Tensor) -> Tensor:
     """For each line of a (bags, taps) index, the weighted sum of those rows of a 2D table."""
-    return (_bags_op if torch.compiler.is_compiling() else _bags)(table, index, weight)
+    if torch.compiler.is_compiling():
+        return _bags_op(table, index, weight)
+    # torch 2.4 fails if only the weights need a gradient. This copy's is never asked for.
+    sums = _bags(table.detach().requires_grad_(), index, weight)
+    return _WithTablesGradient.apply(sums, table, index, weight)
 
 
 def _bags(table: Tensor, index: Tensor, weight: Tensor) -> Tensor:
-    """Its backward pass sorts, on the CPU and on CUDA."""
     return functional.embedding_bag(index, table, mode="sum", per_sample_weights=weight)
+
+
+class _WithTablesGradient(torch.autograd.Function):
+    """PyTorch's own may sort unstably, and an image's gradient would depend on its batch mates."""
+
+    @staticmethod
+    def forward(ctx: Any, sums: Tensor, table: Tensor, index: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(index, weight)
+        ctx.rows = table.shape[0]
+        return sums
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        """Each row of the table is a bag in turn, of the sums that it went into."""
+        if not ctx.needs_input_grad[1]:
+            return grad, None, None, None
+        index, weight = ctx.saved_tensors
+        rows, order = index.flatten().sort(stable=True)
+        starts = torch.searchsorted(rows, torch.arange(ctx.rows, device=rows.device))
+        grad_table = functional.embedding_bag(
+            order // index.shape[1],
+            grad.contiguous(),
+            starts,
+            mode="sum",
+            per_sample_weights=weight.flatten()[order],
+        )
+        return grad, grad_table, None, None
 
 
 # Whatever PyTorch's flags say, the backward of indexing sorts on CUDA but races on the CPU, and

@@ -36,7 +36,9 @@ class Difference(NamedTuple):
             return "the code"
         if self.kind is Kind.WEIGHT:
             return "the optimizer"
-        return "a seed" if self.generators else "an operator"
+        if self.generators:
+            return "a seed"
+        return "the targets or the loss" if self.kind is Kind.LOSS else "an operator"
 
 
 def _of_kinds(step: Step, kinds: tuple[Kind, ...]) -> Step:

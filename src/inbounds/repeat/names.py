@@ -1,10 +1,13 @@
 """Names for the tensors that a model holds, takes and returns."""
 
 import dataclasses
+import numbers
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 DEEPEST = 4  # levels of containers
@@ -61,3 +64,21 @@ def tensors_in(value: object, name: str, depth: int = 0) -> Iterator[tuple[str, 
             yield from tensors_in(getattr(value, field.name), f"{name}.{field.name}", depth + 1)
     elif hasattr(type(value), "to_dict") and hasattr(type(value), "to"):  # a graph's batch
         yield from tensors_in(value.to_dict(), name, depth + 1)  # type: ignore[attr-defined]
+
+
+def results_in(output: object, name: str) -> dict[str, Tensor]:
+    """A model's output must be compared, even if it is numbers or an object of the user's class."""
+    return dict(tensors_in(output, name)) or dict(tensors_in(_as_containers(output), name))
+
+
+def _as_containers(value: object, depth: int = 0) -> object:
+    if isinstance(value, Tensor) or depth > DEEPEST:
+        return value
+    if isinstance(value, numbers.Number | str | np.ndarray | np.generic):
+        array = np.asarray(value)
+        data = b"" if array.dtype.hasobject else array.tobytes()
+        return torch.from_numpy(np.frombuffer(data, np.uint8).copy())
+    if isinstance(value, list | tuple):
+        return [_as_containers(item, depth + 1) for item in value]
+    members = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+    return {key: _as_containers(item, depth + 1) for key, item in members.items()}

@@ -22,17 +22,19 @@ from inbounds._base.workers import Identity, around_each_worker
 from inbounds._compat.autograd import unwrapped
 from inbounds._compat.backward_graph import targets_of
 from inbounds._compat.compiler import never_compiled
-from inbounds._compat.module_state import after_every_forward
+from inbounds._compat.module_state import SHOWS_KEYWORDS, after_every_forward
 from inbounds.repeat.digests import digest_and_marks
 from inbounds.repeat.generators import Generators
 from inbounds.repeat.journal import Journal
-from inbounds.repeat.names import Models, tensors_in
+from inbounds.repeat.names import Models, results_in, tensors_in
 from inbounds.repeat.trace import Group, Kind
 
 MOST_CLUES = 64  # groups of inputs and outputs in a step, however many calls it has
 UNSEEN_GRAPH = (
     "A CUDA graph was captured. What its replays do is seen only in later steps' weights."
 )
+UNREAD_OUTPUT = "Nothing could be read from the output of {}, so its calls were not compared."
+UNSEEN_KEYWORDS = "This torch does not show what {} is given by keyword, so that data was not seen."
 
 
 class _PerThread(threading.local):
@@ -92,13 +94,20 @@ class Recorder:
         given = dict(tensors_in(args, f"{name}'s input")) | dict(
             tensors_in(kwargs, f"{name}'s input")
         )
+        results = results_in(output, f"{name}'s output")
+        if is_new and not given and not SHOWS_KEYWORDS:
+            self.journal.write("note", UNSEEN_KEYWORDS.format(name))
+        if not results and not self.has_optimizer:
+            if is_new:
+                self.journal.write("note", UNREAD_OUTPUT.format(name))
+            return
         groups = [
             *_groups(
                 Kind.START,
                 self.models.parameters(model) if is_new and not self.has_optimizer else {},
             ),
             *_groups(Kind.INPUT, {key: t for key, t in given.items() if t.grad_fn is None}),
-            *_groups(Kind.OUTPUT, dict(tensors_in(output, f"{name}'s output"))),
+            *_groups(Kind.OUTPUT, results),
         ]
         self._keep(groups)
 

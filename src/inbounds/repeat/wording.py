@@ -28,6 +28,10 @@ _ADVICE = {
         "inbounds does not cover drifts, or the model draws from a generator of its own. "
         "`inbounds diagnose` names the call."
     ),
+    "the targets or the loss": (
+        "No output of a model was seen to differ. So look at the labels, and at the code between "
+        "the output and the loss."
+    ),
     "the optimizer": (
         "The weights and gradients were the same. Look at its state, its learning rate and the "
         "schedule."

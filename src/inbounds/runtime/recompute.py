@@ -66,9 +66,10 @@ class _Recomputed(torch.autograd.Function):
 
         is_plain = not create_graph and not is_transformed(grads)
         with torch.enable_grad(), without_autocast(tensors[0]), _first_order(is_plain):
+            tensors = [t if t is None or create_graph else t.detach() for t in tensors]
             # Fresh aliases make these partial derivatives, even where one input depends on another.
             for index in asked:
-                tensors[index] = tensors[index].view_as(tensors[index])
+                tensors[index] = tensors[index].view_as(tensors[index]).requires_grad_()
             results = ctx.function(*tensors)
             outputs = [results] if isinstance(results, Tensor) else results
             found = grad_or_none(outputs, [tensors[i] for i in asked], list(grads), create_graph)

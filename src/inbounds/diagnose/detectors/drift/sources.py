@@ -182,7 +182,8 @@ def _source_here(kind: SourceKind, name: str) -> Source | None:
             return None
 
     place = places.here()
-    if not place.lines:
+    # The first optimizer imports SymPy, which makes some generators that nothing draws from.
+    if not place.lines or (place.library and "sympy" in PurePath(place.library[0]).parts):
         return None
     library = places.site_of(place.library) if place.library else None
     return Source(kind, name, places.site_of(place.lines[0]), library)

@@ -18,6 +18,7 @@ from inbounds._compat.probe import private
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _HAS_EXPORTING_FLAG = private("torch.compiler:_is_exporting_flag") is not None
+_eval_frame = private("torch._C._dynamo:eval_frame")
 _set_strategy = private("torch._C._dynamo.eval_frame:set_code_exec_strategy")
 _Strategy = private("torch._C._dynamo.eval_frame:_FrameExecStrategy")
 _SKIP = private("torch._C._dynamo.eval_frame:_FrameAction.SKIP")
@@ -52,7 +53,7 @@ def _disabled_once_there_is_a_compiler(function: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         return (disabled() if _has_met_dynamo else function)(*args, **kwargs)
 
-    if (skip := private("torch._C._dynamo.eval_frame:skip_code")) is not None:
+    if (skip := getattr(_eval_frame, "skip_code", None)) is not None:  # only in older releases
         skip(call.__code__)
     return cast(Function, functools.wraps(function)(call))
 

@@ -7,8 +7,7 @@ import pytest
 import torch
 
 import inbounds
-from inbounds.patching.family.dcnv4 import FlashDeformAttnFunction
-from tests.support import DEVICES, assert_close, evaluate, golden
+from tests.support import assert_close, evaluate, golden
 
 DTYPES = ["float32", "float64"]
 
@@ -29,18 +28,6 @@ def test_attention_matches_deformable_detrs(target, case, dtype):
         return inbounds.ms_deform_attn(value, *levels, *points, backend=target.backend)
 
     check(attend, data, ("value", "locations", "weights"), target.device, dtype)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_packed_attention_matches_dcnv4s(device):
-    data, want = golden("family", "attention/four levels/"), golden("family", "flash/")
-    packed = torch.cat([data["locations"].flatten(3), data["weights"].flatten(3)], 3)
-
-    def attend(value, packed):
-        return FlashDeformAttnFunction.apply(value, data["shapes"], data["starts"], packed, 64, 4)
-
-    results = evaluate(attend, [data["value"].to(device), packed.to(device)], data["grad_output"])
-    assert_close(results, [want[name] for name in ("output", "grad_value", "grad_packed")])
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -71,7 +71,7 @@ lint: $(SETUP)
 	$(PYTHON) -c 'from importlinter.cli import lint_imports_command as main; main()' --no-cache --no-logo
 
 # Workers share the cores, so a thread of PyTorch's that has no work must not spin on one.
-test test-oldest quick: export OMP_WAIT_POLICY ?= passive
+test test-oldest quick check site-test: export OMP_WAIT_POLICY ?= passive
 # Nor should each tensor on the CPU get its memory from the operating system anew.
 test test-oldest quick: export MALLOC_MMAP_THRESHOLD_ ?= 33554432
 test test-oldest quick: export MALLOC_TRIM_THRESHOLD_ ?= 1073741824

@@ -106,7 +106,9 @@ def test_pasted_text_stays_text_and_stays_in_the_page(page):
         ask(page, "same loss? No: runs <img src=x> (.*[ $& differ")
     assert "<img src=x> (.*[ $&" in page.locator(".answer q").first.inner_text()
     assert page.locator(".answer img").count() == 0
-    assert (requests, page.url) == ([], address)
+    # The browser fetches the icon when it finds the time.
+    others = [url for url in requests if not url.endswith("/_static/favicon.svg")]
+    assert (others, page.url) == ([], address)
 
 
 def test_an_error_in_the_middle_of_a_huge_log_is_found_quickly(site, page):

@@ -19,7 +19,6 @@ class Effect:
     words: str
     site: Site | None
     signature: object  # equal in two trials that go wrong in the same way
-    is_failure: bool = False
     finite: Taken | None = None  # the control's values, if the trial's are finite but others
 
 
@@ -32,7 +31,7 @@ def of(trial: Run, control: Run, poisoned: Run) -> Effect | None:
         stack = failure.call.stack if failure and failure.call else ()
         words = f'the script fails ("{failure.message if failure else trial.error}")'
         where = failure.call_id if failure else trial.position.calls
-        return Effect(words, stack[0] if stack else None, where, is_failure=True)
+        return Effect(words, stack[0] if stack else None, where)
 
     exported = {event.moment for event in poisoned.all(Exported)}
     usual = {taken.moment: taken for taken in control.all(Taken) if taken.moment not in exported}

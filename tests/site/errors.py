@@ -125,6 +125,12 @@ DESCRIPTIONS = {
     "my model has a different loss after from_pretrained": BUFFER,
     "rotate gives garbage for a float16 image": HALF_IMAGE,
     "grid_sample returns NaN in bfloat16 on the CPU": HALF_IMAGE,
+    "RandomPerspective gives NaN with bfloat16 images": HALF_IMAGE,
+    "ElasticTransform bf16 noise": HALF_IMAGE,
+    "augmented images are garbage in half precision": HALF_IMAGE,
+    "fp16 images have nan after transforms": HALF_IMAGE,
+    "rotate crashes on a float16 image": HALF_IMAGE,
+    "my transformer's loss is NaN in fp16": None,
     "how do I plot a histogram": None,
 }
 

@@ -83,6 +83,7 @@ for (rows,) in DataLoader(part, 4, shuffle=True, num_workers=1):
     report = diagnosis(source, skip=OTHERS)
     assert report.finding.tensor.label == "`rows`" and report.finding.sample == 7, report
     assert "index 17 in the whole" in str(report) and "No watched call" in report.finding.what
+    assert "`num_workers=0`" in report.finding.remedy
 
 
 @pytest.mark.slow

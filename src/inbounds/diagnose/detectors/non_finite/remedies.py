@@ -13,6 +13,10 @@ BY_CAUSE = {
     Cause.UNINITIALISED: "Give all of it a value before it is used, as `torch.zeros` does.",
     Cause.PRECISION: "Compute this part in a wider dtype.",
 }
+IN_A_BATCH = (
+    "If the loader has workers, ask again with `num_workers=0`, since a transform there may have "
+    "made it."
+)
 AFTER_MASK = (
     "See that the mask leaves something in every row, and never hides a target. Or mask with "
     "`torch.finfo(dtype).min`, which is finite."
@@ -61,6 +65,8 @@ def remedy(examined: Examined, call: CallInfo, after_mask: bool) -> str:
     numbers = (operand.low for operand in examined.operands if operand.is_finite)
     if not (after_mask or all(map(math.isfinite, numbers))):
         return BAD_NUMBER
+    if cause == Cause.HANDED_IN and examined.tensor.samples:
+        return f"{IN_A_BATCH} {BY_CAUSE[cause]}"
     if cause in BY_CAUSE:
         return BY_CAUSE[cause]
     if cause == Cause.OVERFLOW:

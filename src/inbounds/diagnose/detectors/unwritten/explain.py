@@ -188,7 +188,8 @@ def _remedy(origin: Origin, partly_written: bool) -> str:
         )
     loaded = (
         "A loader fills in only what the checkpoint holds, and a buffer with `persistent=False` is "
-        "not in it: make the buffer persistent, or compute it again after loading."
+        "not in it. Compute it again after loading, or, in a transformers model of your own, in "
+        "`_init_weights`."
     )
     if origin.library:
         return f"Give it its values after the library has made it. {loaded}"

@@ -2,12 +2,26 @@
 
 from typing import NamedTuple
 
+import pytest
+import torch
+
 PRELUDE = """
 import ctypes, numpy, torch, device
 raw = ctypes.CDLL(device.__file__)
 raw.copy.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_long] * 3
 def sizes(*numbers): return torch.from_numpy(numpy.array(numbers))
 """
+
+
+def skip_unless_half_offsets_wrap():
+    """Old releases refuse half precision on the CPU, and a later one may mend it."""
+    image = torch.arange(2.0).view(2, 1, 1, 1).repeat(1, 1, 257, 128).half()[1:]
+    try:
+        corner = torch.grid_sampler_2d(image, torch.ones(1, 1, 1, 2).half(), 0, 0, True)
+    except RuntimeError as error:
+        pytest.skip(str(error))
+    if corner == 1:
+        pytest.skip("this PyTorch samples a large half-precision image correctly")
 
 
 class Example(NamedTuple):
@@ -35,6 +49,15 @@ EXAMPLES = {
         bug="3",
         fix="2",
         tensor="`table`",
+    ),
+    "16-bit overflow": Example(
+        source="""
+image = torch.ones(2, 257, 128).half()[1:, None]
+torch.grid_sampler_2d(image.{0}(), torch.ones(1, 1, 1, 2).{0}(), 0, 0, True)
+""",
+        bug="half",
+        fix="float",
+        tensor="`image`",
     ),
     "freed memory": Example(
         source="""

@@ -4,7 +4,7 @@ import pytest
 
 from inbounds.diagnose import isolate
 from inbounds.diagnose.detectors.table import DETECTORS
-from tests.diagnose.examples import EXAMPLES, PRELUDE
+from tests.diagnose.examples import EXAMPLES, PRELUDE, skip_unless_half_offsets_wrap
 
 # In one group, so that the device is compiled once.
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("simulated")]
@@ -36,6 +36,8 @@ def found(diagnosis, simulated_gpu):
 def test_each_detector_names_its_bug_and_clears_the_mended_script(
     diagnosis, simulated_gpu, found, detector
 ):
+    if detector.name == "16-bit overflow":
+        skip_unless_half_offsets_wrap()
     example = EXAMPLES[detector.name]
     others = [other.skip_name for other in DETECTORS if other.skip_name and other != detector]
 
@@ -45,7 +47,8 @@ def test_each_detector_names_its_bug_and_clears_the_mended_script(
     mended = PRELUDE + example.source.format(example.fix)
     report = diagnosis(mended, env=simulated_gpu, skip=others)
     statuses = {check.detector: check.status for check in report.checks}
-    assert report.exit_code == 0 and statuses[detector.name] == "clear", report
+    assert report.exit_code == 0, report
+    assert statuses.get(detector.name) == (None if detector.is_rare else "clear"), report
 
 
 def test_a_host_tensor_is_told_from_one_that_belongs_there(found):

@@ -10,6 +10,7 @@ from inbounds.diagnose.detectors.freed import explain as freed
 from inbounds.diagnose.detectors.misalignment import explain as misalignment
 from inbounds.diagnose.detectors.non_finite import explain as non_finite
 from inbounds.diagnose.detectors.overflow import explain as overflow
+from inbounds.diagnose.detectors.short_offsets import explain as short_offsets
 from inbounds.diagnose.detectors.unwritten import explain as unwritten
 from inbounds.diagnose.detectors.wrong_device import explain as wrong_device
 
@@ -17,6 +18,7 @@ DETECTORS = (
     wrong_device.DETECTOR,
     misalignment.DETECTOR,
     overflow.DETECTOR,
+    short_offsets.DETECTOR,
     freed.DETECTOR,
     unwritten.DETECTOR,
     non_finite.DETECTOR,  # a NaN that trips an assert is no bad index

@@ -81,6 +81,7 @@ class Detector:
         first_run: the observers that it adds to the first run, which all detectors share.
         needs_gpu: whether to pass over it for a script that uses no GPU.
         skip_name: what `--skip` calls it, if it may be left out.
+        is_rare: so few scripts can have its bug that a report lists it only when it finds one.
     """
 
     name: str
@@ -90,3 +91,4 @@ class Detector:
     first_run: tuple[Request, ...] = ()
     needs_gpu: bool = False
     skip_name: str | None = None
+    is_rare: bool = False

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection, Sequence
 
 from inbounds.diagnose.driver import compiled, follow, wording
-from inbounds.diagnose.driver.detector import Clear, Detector, NotReached, Stage
+from inbounds.diagnose.driver.detector import Clear, Detector, Found, NotReached, Stage
 from inbounds.diagnose.driver.outcome import Kind
 from inbounds.diagnose.driver.runs import Run, Runner
 from inbounds.diagnose.driver.turns import Examination, examine
@@ -133,10 +133,11 @@ class _Search:
 
         described = [event for run in runner.runs for event in run.all(Described)]
         environments = [event.environment for event in described]
+        listed = [d for d in self.detectors if not d.is_rare or isinstance(verdicts[d], Found)]
         return Report(
             command=runner.target.shown,
             finding=self.finding,
-            checks=tuple(wording.check(d, verdicts[d], runner.limits) for d in self.detectors),
+            checks=tuple(wording.check(d, verdicts[d], runner.limits) for d in listed),
             notes=tuple(dict.fromkeys(notes)),
             error=wording.ending(self.failed) if self.failed and not self.finding else None,
             runs=tuple(runner.history),

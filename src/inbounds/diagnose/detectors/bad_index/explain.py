@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from inbounds.diagnose.detectors.bad_index import lost_digits, short_offsets
+from inbounds.diagnose.detectors.bad_index import lost_digits
 from inbounds.diagnose.detectors.bad_index.messages import (
     Element,
     FollowLostDigits,
@@ -42,8 +42,6 @@ def explain(evidence: Evidence) -> Verdict:
     evidence.notes += map(lost_digits.note, evidence.first_run.all(IntegersWrapped))
     if failure is None:
         return Clear(evidence.first_run)
-    if overflow := short_offsets.finding(evidence.runner, failure):
-        return Found(overflow)
 
     # An index that leads to an illegal access is left to guard pages, which say where it leads.
     refused = failure.is_device_assert or failure.exception

@@ -7,8 +7,6 @@ from inbounds.diagnose.model.events import Event
 from inbounds.diagnose.model.findings import CallInfo, Site, TensorInfo
 from inbounds.diagnose.model.plan import ReplayRequest, Request
 
-LAST_SHORT_OFFSET = 2**15 - 1
-
 
 @dataclass(frozen=True)
 class PutBackValues(ReplayRequest):
@@ -41,22 +39,6 @@ class Element:
     def __str__(self) -> str:
         where = f"element {list(self.position)} of " if self.position else ""
         return f"{where}{self.tensor.label}, which is {self.value}"
-
-
-@dataclass(frozen=True)
-class WidenHalves(ReplayRequest):
-    """The suspect of the one trial is a `LongHalf`."""
-
-    observer = f"{__package__}.widening:WideningReplay"
-
-
-@dataclass(frozen=True)
-class LongHalf:
-    """A call's first half-precision CPU tensor that a 16-bit offset cannot span."""
-
-    tensor: TensorInfo
-    span: int  # in elements
-    is_the_only_one: bool
 
 
 @dataclass(frozen=True)

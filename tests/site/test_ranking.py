@@ -63,3 +63,12 @@ def test_each_message_that_the_index_shows_finds_its_own_row(page):
         .filter(({see}) => !rankSymptoms(see, SYMPTOM_INDEX).matches.some(m => m.see === see))
         .map(({see}) => see)""")
     assert missed == []
+
+
+@pytest.mark.parametrize(
+    "line", ["torch.distributed.elastic.multiprocessing", "BatchNorm2d(affine=True)", "warp 3"]
+)
+def test_words_that_any_log_may_hold_do_not_move_a_segmentation_fault(page, line):
+    error = "Segmentation fault (core dumped)"
+    bare, in_a_log = page.evaluate(RANK, [error, f"{line}\n{error}"])
+    assert in_a_log == bare

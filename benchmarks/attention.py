@@ -50,8 +50,15 @@ def packed_attention(queries: int | None, levels: Sequence[Size] = LEVELS) -> Se
 
         return {"FlashDeformAttn": call(FlashDeformAttnFunction.apply)}
 
+    def truth(value: Tensor, packed: Tensor) -> Tensor:
+        """Not the peer, which reads one of these queries from the wrong image."""
+        places, logits = packed.split([2 * scores.shape[3], scores.shape[3]], 3)
+        weights = logits.softmax(3).view(locations.shape[:-1])
+        return by_grid_sample(levels, value, places.reshape(locations.shape), weights)
+
     inputs = (value, torch.cat([locations.flatten(3), scores], 3))
-    return Setup(inputs, (BATCH, locations.shape[1], HEADS * CHANNELS), call(Ours.apply), peers)
+    shape = (BATCH, locations.shape[1], HEADS * CHANNELS)
+    return Setup(inputs, shape, call(Ours.apply), peers, truth)
 
 
 def by_grid_sample(

@@ -1,10 +1,13 @@
 """What is particular to dcnv3. The contract has the rest, and dcnv4's tests its windows."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.nn import functional
 
 import inbounds
+from tests.support import assert_close, evaluate, seeded
 
 
 @pytest.mark.parametrize(("norm", "key"), [("LN", "dw_conv.1.1.bias"), ("BN", "dw_conv.1.0.bias")])
@@ -35,3 +38,13 @@ def test_a_mask_for_other_groups_is_named():
     x, offset, mask = (torch.ones(1, 3, 3, length) for length in (4, 36, 9))
     with pytest.raises(inbounds.ArgumentError, match=r"`mask` has shape .* each of 2 groups"):
         inbounds.dcnv3(x, offset, mask, groups=2)
+
+
+@pytest.mark.parametrize("channels", [12, 20])
+def test_many_groups_on_a_small_map(target, channels):
+    """As in InternImage's last stage, where a program of the scatter takes more channels."""
+    inputs = [seeded(1, 2, 3, 16 * width) for width in (channels, 18, 9)]
+    dcnv3 = partial(inbounds.dcnv3, groups=16, padding=1)
+    on_device = [tensor.to(target.device, torch.float32) for tensor in inputs]
+    results = evaluate(partial(dcnv3, backend=target.backend), on_device)
+    assert_close(results, evaluate(partial(dcnv3, backend="reference"), inputs))

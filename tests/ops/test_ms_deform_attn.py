@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -60,6 +61,14 @@ def test_any_number_of_levels_points_heads_and_channels(shapes, points, heads, c
 def test_levels_may_be_empty_out_of_order_and_apart(target):
     shapes = [(2, 3), (0, 5), (3, 3)]
     check(target, inputs_for(30, (3, 2), target.device), shapes, starts=[20, 4, 2])
+
+
+def test_levels_may_be_given_as_numpy_arrays():
+    shapes, (value, *points) = [(2, 3), (2, 2)], inputs_for(10, (2, 2), "cpu")
+    got = inbounds.ms_deform_attn(value, np.array(shapes), np.array([0, 6]), *points)
+    assert torch.equal(got, inbounds.ms_deform_attn(value, shapes, None, *points))
+    with pytest.raises(inbounds.ArgumentError, match="16 in all"):
+        inbounds.ms_deform_attn(value, np.array([(2, 3), (2, 5)]), None, *points)
 
 
 def test_a_level_may_have_no_points(target):

@@ -207,6 +207,17 @@ def test_the_stand_in_for_dcnv3_has_a_version(packages, monkeypatch):
     assert not known.by_key
 
 
+@pytest.mark.parametrize("is_built", [False, True])
+def test_a_checkout_of_dcnv4_is_used_only_if_it_was_built(packages, is_built):
+    packages("DCNv4/__init__.py", "from DCNv4 import ext; DCNv4 = 'theirs'")
+    packages("src/dcnv4.h", "")
+    if is_built:
+        packages("DCNv4/ext.py", "")
+    with inbounds.patch():
+        layer = importlib.import_module("DCNv4").DCNv4
+    assert layer == ("theirs" if is_built else inbounds.DCNv4)
+
+
 def test_a_whole_model_that_names_upstreams_classes_loads(packages):
     model = torch.nn.ModuleList([inbounds.DCNv4(16, group=1), inbounds.FlashDeformAttn(8, 2, 2, 1)])
     model.append(pkgutil.resolve_name("inbounds.ops.dcnv4.gate:CenterFeatureScaleModule")())

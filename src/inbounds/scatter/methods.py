@@ -13,7 +13,7 @@ from inbounds.scatter.samples import Samples, StoredSamples
 
 FEW_SAMPLES = 1024
 FEW_IN_A_LEVEL = 4096
-MANY_SAMPLES = 3 << 20  # in a batch
+MANY_SAMPLES = 3 << 19  # in a batch of float32
 SMALLEST_TILE = 64
 THIN = 16  # pixels for each that a sample touches
 SHORT_ROW = 32  # bytes of channels, below which an index of the samples costs more than they do
@@ -52,9 +52,10 @@ def batch_in_parts(samples_in_an_image: int, *tensors: Any) -> Iterator[Sequence
     """The tensors, whole or a half of the batch at a time. Any of them but the first may be None.
 
     Stored samples and their index take more memory than the gradients, so a large batch is halved.
+    In half precision the launches of a second part weigh more, so the batch must be twice as large.
     """
-    batch = tensors[0].shape[0]
-    if batch < 2 or batch * samples_in_an_image < MANY_SAMPLES:
+    batch, many = tensors[0].shape[0], MANY_SAMPLES * (2 if tensors[0].dtype in HALVES else 1)
+    if batch < 2 or batch * samples_in_an_image < many:
         yield tensors
         return
     for part in (slice(0, batch // 2), slice(batch // 2, batch)):

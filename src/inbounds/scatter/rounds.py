@@ -19,12 +19,13 @@ from inbounds.scatter.samples import Samples
 from inbounds.scatter.sums import round_region, sums_for, zero_region
 
 LARGE_IMAGE, HUGE_IMAGE = 2**11, 2**16  # elements
+MANY_GROUPS = 16  # which fill the GPU, even if each program takes more channels
 
 
 def write_sums(out: Tensor, samples: Samples, source: Tensor) -> None:
     batch, groups, count = samples.shape
     channels = out.shape[2] // groups
-    block_channels = min(next_power_of_2(channels), 8)
+    block_channels = min(next_power_of_2(channels), 16 if groups >= MANY_GROUPS else 8)
     programs_per_image = groups * cdiv(channels, block_channels)
 
     # A program that owns a whole image zeroes and rounds it too, unless that would take too long.

@@ -31,8 +31,9 @@ def ms_deform_attn(
     no gradient.
 
     The levels must lie within ``value``, and must not overlap. If their sizes and starts are lists
-    or CPU tensors, that is checked. On a GPU, checking would mean waiting for it. There, levels
-    that do not fit make the whole output NaN, and every gradient zero.
+    or CPU tensors, that is checked. On a GPU, checking would mean waiting for it, and
+    ``torch.compile`` cannot read any tensor. There, levels that do not fit make the whole output
+    NaN, and every gradient zero.
 
     Args:
         value: (N, S, heads, channels): each level's pixels row by row, and one level after

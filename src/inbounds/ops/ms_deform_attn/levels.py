@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -42,6 +43,8 @@ def as_tensors(value: Tensor, shapes: Shapes, starts: Starts) -> tuple[Tensor, T
 
 def _on_the_host(table: Any) -> Any:
     """Its numbers, or None if they cannot be read at once."""
+    if isinstance(table, np.ndarray):
+        return table.tolist()
     if not isinstance(table, Tensor):
         return table
     return table.tolist() if table.is_cpu and is_unwatched([table]) else None

@@ -69,7 +69,7 @@ class Geometry(Lattice):
         A ray with a negative near end, or with a NaN or infinity, has none.
 
         Returns:
-            For each of M intervals, by ray and then by distance: its ray, its start and its end.
+            The ray, the start and the end of each of M intervals, by ray and then by distance.
             Last, for each of the N rays, how many intervals it and the rays before it have.
         """
         checks.at_least("max_samples_per_ray", 1, max_samples_per_ray)

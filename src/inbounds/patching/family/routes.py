@@ -1,6 +1,7 @@
 """The rows of the table of routes for the deformable operators of other libraries."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from inbounds.patching.rows import FunctionRoute, ModuleRoute, Route
 
@@ -59,6 +60,10 @@ def _transformers(target: str, ours: str, *models: str) -> Iterator[Route]:
         )
 
 
+def _is_unbuilt_dcnv4(folder: Path) -> bool:
+    return (folder.parent / "src" / "dcnv4.h").exists() and not any(folder.glob("ext*"))
+
+
 _LAYER = {"DCNv4": "inbounds.ops.dcnv4:DCNv4"}
 _FUNCTION = {"DCNv4Function": "inbounds.ops.dcnv4:DCNv4Function"}
 _GATE = {"CenterFeatureScaleModule": "inbounds.ops.dcnv4.gate:CenterFeatureScaleModule"}
@@ -99,6 +104,8 @@ FAMILY: tuple[Route, ...] = (
             "inbounds.ops.ms_deform_attn:ms_deform_attn",
             *_ours("dcnv4", _DCNV4).values(),
         ),
+        is_unbuilt=_is_unbuilt_dcnv4,
+        version="1.0.0.post2",
     ),
     *_extension("dcnv3", "DCNv3", "dcnv3", _DCNV3, version="1.1"),
     *_extension("ms_deform_attn", "MultiScaleDeformableAttention", "attention", _ATTENTION),

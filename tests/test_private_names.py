@@ -54,7 +54,9 @@ def test_each_that_was_looked_up_exists_in_a_supported_torch():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kept", [(), ("torch.utils._python_dispatch",)], ids=["none", "plans"])
+@pytest.mark.parametrize(
+    "kept", [(), ("torch.utils._python_dispatch:TorchDispatchMode",)], ids=["none", "plans"]
+)
 @pytest.mark.triton
 def test_the_operators_work_when_they_are_gone(kept):
     outcome = isolate(SCRIPTS / "no_private_names.py", *kept)

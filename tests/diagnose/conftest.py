@@ -4,6 +4,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+import torch
 from torch.utils import cpp_extension
 
 from inbounds._base import processes
@@ -31,6 +32,7 @@ def simulated_gpu(host_driver):
     includes = [*cpp_extension.include_paths(), sysconfig.get_path("include")]
     (library,) = cpp_extension.library_paths()
     compiling = ["-std=c++20", "-shared", "-fPIC", *(f"-I{path}" for path in includes)]
+    compiling.append(f"-D_GLIBCXX_USE_CXX11_ABI={torch.compiled_with_cxx11_abi():d}")
     linking = [f"-L{library}", f"-Wl,-rpath,{library}", "-lc10", "-ltorch_cpu", "-ltorch_python"]
     source, output = SIMULATED / "device.cpp", host_driver / "device.so"
     subprocess.run(["c++", *compiling, source, *linking, "-o", output], check=True)

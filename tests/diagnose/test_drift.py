@@ -152,3 +152,45 @@ optimizer.step()
 """
     text = " ".join(str(diagnosis(source)).split())
     assert "`random.Random` at script.py:4" in text and "`random.Random` at script.py:3" not in text
+
+
+@pytest.mark.parametrize("place", ["forward", "step"])
+def test_which_thread_made_the_last_call_does_not_matter(diagnosis, place):
+    """The hash seed stands for chance: it differs between the two runs that are compared."""
+    source = f"""
+import os, threading, torch
+def interrupt(place):
+    if place == {place!r} and step == (1 if os.environ["PYTHONHASHSEED"] == "0" else 2):
+        loading = threading.Thread(target=lambda: torch.ones(1))
+        loading.start(); loading.join()
+class Model(torch.nn.Linear):
+    def forward(self, x):
+        out = super().forward(x)
+        interrupt("forward")
+        return out
+torch.manual_seed(0)
+model = Model(2, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+optimizer.register_step_post_hook(lambda *_: interrupt("step"))
+for step in range(4):
+    model(torch.ones(2)).sum().backward()
+    optimizer.step()
+"""
+    report = diagnosis(source, **OPTIONS)
+    assert drift_check(report).status == "clear", report
+
+
+def test_a_script_that_traces_its_model_gets_the_same_graph_and_a_full_check(diagnosis):
+    source = """
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+torch.manual_seed(0)
+model, x = torch.nn.Linear(2, 1), torch.ones(3, 2)
+assert len(make_fx(lambda x: x.sin() + 1)(x).graph.nodes) == 4
+with torch._subclasses.FakeTensorMode():
+    torch.nn.Linear(2, 1)(torch.empty(3, 2)).sum().backward()
+torch.export.export(model, (x,), strict=True)
+model(x).sum().backward()
+"""
+    report = diagnosis(source)
+    assert report.exit_code == 0 and drift_check(report).status == "clear", report

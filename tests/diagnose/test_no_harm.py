@@ -44,7 +44,7 @@ time.sleep(600)
     [
         ({"steps": 2}, 0),
         ({"seconds": 0.1, "follow": 0.5}, 0),
-        ({"timeout": 1, "follow": 0}, 600),
+        ({"timeout": 4, "follow": 0}, 600),
     ],
     ids=str,
 )

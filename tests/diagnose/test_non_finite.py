@@ -87,6 +87,19 @@ for (rows,) in DataLoader(part, 4, shuffle=True, num_workers=1):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_report_of_nothing_says_whether_a_loaders_workers_went_unwatched(diagnosis, workers):
+    source = f"""
+import torch
+for rows in torch.utils.data.DataLoader(torch.ones(8, 4), 4, num_workers={workers}):
+    rows.sum()
+"""
+    report = diagnosis(source, skip=OTHERS)
+    assert report.exit_code == 0 and report.coverage.processes == 1, report
+    assert any("workers are not watched" in note for note in report.notes) == bool(workers)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sample", ["1 / torch.tensor([i - 6.0])", "torch.tensor([rows[i]])", "numpy.float32([rows[i]])"]
 )

@@ -6,13 +6,13 @@ import sys
 
 import torch
 
-from inbounds.repeat import recorder
+from inbounds.repeat import hooks
 from tests.repeat import train
 
 
 def record(folder, flaws):
     os.makedirs(folder)
-    recorder.start(folder)
+    hooks.start(folder)
     train.main(flaws)
 
 

@@ -27,10 +27,15 @@ FLAWED = {
     "no optimizer,forward,object": ("call 1", "an operator", "Net's output['scores']"),
     "no optimizer,forward,numbers": ("call 1", "an operator", "Net's output[0][0]"),
     "own loss": ("step 1", "the targets or the loss", "No output of a model"),
+    "teacher": ("step 1", "the initial weights", "Linear.bias (1 of 2"),
+    "frozen": ("step 1", "the initial weights", "Net.first.weight (1 of 6"),
+    "metric,data": ("step 3", "the data", "Net's input"),
+    "one pass,backward": ("call 2", "an operator", "the gradient of Net.norm.bias (4 of 6"),
     "no optimizer,weights": ("call 1", "the initial weights", "Net.first.weight"),
 }
-HEALTHY = {"closure": "6 steps", "no optimizer": "6 calls", "plain": "6 steps"}
+HEALTHY = {"closure": "6 steps", "metric": "6 steps", "no optimizer": "6 calls"}
 HEALTHY |= {"no optimizer,object": "6 calls", "no optimizer,numbers": "6 calls"}
+HEALTHY |= {"one pass": "2 calls", "plain": "6 steps"}  # the last, whose checkpoint is resumed
 
 
 @pytest.fixture(scope="module")
@@ -42,12 +47,12 @@ def traces(tmp_path_factory):
     return lambda flaws, run=1: Reader(folder / flaws / str(run)).traces()
 
 
-def verdict(first, second, may_resume=False):
+def verdict(first, second, may_resume=False, is_seeded=False):
     comparison = Comparison(first, may_resume)
     comparison.update(second, None)
     assert comparison.is_settled(None)
     if difference := comparison.first_difference():
-        return wording.differs(difference, comparison)
+        return wording.differs(difference, comparison, is_seeded)
     return wording.identical(comparison)
 
 
@@ -61,6 +66,13 @@ def test_the_step_the_cause_and_the_tensor_are_named(traces, flaws):
 @pytest.mark.parametrize("flaws", HEALTHY)
 def test_unused_generators_and_evaluations_are_no_difference(traces, flaws):
     assert verdict(traces(flaws), traces(flaws, 2)).startswith(f"identical for {HEALTHY[flaws]}")
+
+
+@pytest.mark.parametrize("flaws", ["weights", "dropout"])
+def test_a_seed_is_advised_only_if_none_was_given(traces, flaws):
+    assert "or pass --seed" in " ".join(verdict(traces(flaws), traces(flaws, 2)).split())
+    text = " ".join(verdict(traces(flaws), traces(flaws, 2), is_seeded=True).split())
+    assert "or pass --seed" not in text and "`torch.seed()`" in text
 
 
 def test_a_resumed_run_is_compared_from_where_it_began(traces):

@@ -59,13 +59,20 @@ def main(flaws):
     torch.seed() if "weights" in flaws else torch.manual_seed(0)
     np.random.seed()
     model = Net(flaws)
+    if "one pass" in flaws:
+        return model(batch(0, flaws)[0]).square().sum().backward()
     if "no optimizer" in flaws:
         return [model(batch(step, flaws)[0]) for step in range(STEPS)]
     if "ranks" in flaws:
         torch.distributed.init_process_group("gloo")
         model = nn.parallel.DistributedDataParallel(model)
         flaws = flaws | {"labels"} if os.environ["RANK"] == "1" else flaws
-    optimizer, start = torch.optim.Adam(model.parameters()), 0
+    if "frozen" in flaws:
+        model.first.weight.requires_grad_(False).add_(noise())
+    teacher = nn.Linear(4, 3).requires_grad_(False) if flaws & {"teacher", "metric"} else None
+    if teacher:
+        teacher.bias[0] += noise()
+    optimizer, start = torch.optim.Adam(w for w in model.parameters() if w.requires_grad), 0
 
     if "resume" in flaws:
         saved, start = torch.load(CHECKPOINT), SAVED_AT
@@ -76,6 +83,10 @@ def main(flaws):
 
     for step in range(start, STEPS + 10**6 * ("endless" in flaws)):
         x, labels = batch(step, flaws)
+        if teacher:
+            with torch.no_grad():
+                guesses = teacher(x).softmax(1)
+            labels = guesses if "teacher" in flaws else labels
         if "dropout" in flaws and step == 1:
             torch.seed()
 

@@ -1,4 +1,4 @@
-"""Use each operator as if every private name were gone, but for the modules named as arguments."""
+"""Use each operator as if every private name were gone, but for those given as arguments."""
 
 import pkgutil
 import sys
@@ -10,7 +10,7 @@ resolve = pkgutil.resolve_name
 
 
 def gone(name):
-    if name.partition(":")[0] not in sys.argv[1:]:
+    if name not in sys.argv[1:]:
         raise AttributeError(name)
     return resolve(name)
 

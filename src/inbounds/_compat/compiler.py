@@ -22,6 +22,8 @@ _eval_frame = private("torch._C._dynamo:eval_frame")
 _set_strategy = private("torch._C._dynamo.eval_frame:set_code_exec_strategy")
 _Strategy = private("torch._C._dynamo.eval_frame:_FrameExecStrategy")
 _SKIP = private("torch._C._dynamo.eval_frame:_FrameAction.SKIP")
+_DEFAULT = private("torch._C._dynamo.eval_frame:_FrameAction.DEFAULT")
+_skip_code = getattr(_eval_frame, "skip_code", None)  # only in older releases
 
 # These wait for Dynamo's import: see `_meet_dynamo`.
 _has_met_dynamo = False
@@ -53,9 +55,20 @@ def _disabled_once_there_is_a_compiler(function: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         return (disabled() if _has_met_dynamo else function)(*args, **kwargs)
 
-    if (skip := getattr(_eval_frame, "skip_code", None)) is not None:  # only in older releases
-        skip(call.__code__)
+    if _skip_code is not None:
+        _skip_code(call.__code__)
     return cast(Function, functools.wraps(function)(call))
+
+
+def in_place_of(compiled: Callable[..., Any], wrapper: Function) -> Function:
+    """Have Dynamo look through a wrapper of a compiled function, as it does through its own."""
+    functools.update_wrapper(wrapper, compiled)
+    wrapper._torchdynamo_wrapper_id = id(wrapper)  # type: ignore[attr-defined]
+    if None not in (_set_strategy, _Strategy, _SKIP, _DEFAULT):
+        _set_strategy(wrapper.__code__, _Strategy(_SKIP, _DEFAULT))
+    elif _skip_code is not None:
+        _skip_code(wrapper.__code__)
+    return wrapper
 
 
 def graph_break(message: str) -> None:

@@ -1,6 +1,7 @@
 """What stands between a Python call and a kernel in PyTorch's dispatcher."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -17,6 +18,12 @@ _is_functional = private("torch:_is_functional_tensor")
 _count_function_modes = private("torch._C:_len_torch_function_stack")
 _function_mode_at = private("torch._C:_get_function_stack_at")
 _DefaultDevice = private("torch.utils._device:DeviceContext")
+_without_modes = private(
+    "torch.utils._python_dispatch:_disable_current_modes", contextlib.nullcontext
+)
+_without_transforms = private("torch._C:_DisableFuncTorch", contextlib.nullcontext)
+_mode_of = private("torch._C:_get_dispatch_mode")
+_TRACERS = [private(f"torch._C:_TorchDispatchModeKey.{name}") for name in ("FAKE", "PROXY")]
 without_top_function_mode = private("torch.overrides:_pop_mode_temporarily")
 
 HAS_DISPATCH_MODES = _DispatchMode is not None
@@ -45,6 +52,20 @@ def has_no_mode_or_subclass(tensors: Sequence[Tensor | None]) -> bool:
 def is_tracers_tensor(tensor: Tensor) -> bool:
     """Whether it is one of the stand-ins for a plain tensor that torch.compile traces with."""
     return type(tensor).__name__ in ("FakeTensor", "FunctionalTensor")
+
+
+def has_a_tracers_mode() -> bool:
+    """Whether tensors are fake, or `make_fx` is recording. Either way no value can be read."""
+    if _mode_of is None or None in _TRACERS:
+        return False
+    return any(_mode_of(key) is not None for key in _TRACERS)
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """Operators run as if the script had no dispatch mode on, and no torch.func transform."""
+    with _without_modes(), _without_transforms():
+        yield
 
 
 def only_calls_the_kernel(tensors: Sequence[Tensor | None]) -> bool:

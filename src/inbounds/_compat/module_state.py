@@ -4,12 +4,15 @@ The public fall-backs go through methods that a subclass may override, and give 
 two names only once.
 """
 
+import functools
 from collections.abc import Callable, Collection, Mapping
 from inspect import signature
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook
+from torch.utils.hooks import RemovableHandle
 
 from inbounds._compat.probe import private
 
@@ -64,7 +67,9 @@ def recomputed_attributes(module: nn.Module) -> Collection[str | None]:
     return {name.rpartition("_")[0] for name in originals}
 
 
-def after_every_forward(hook: Callable[[nn.Module, Any, dict[str, Any], Any], None]) -> None:
+def after_every_forward(
+    hook: Callable[[nn.Module, Any, dict[str, Any], Any], None],
+) -> RemovableHandle:
     """Call `hook(module, args, kwargs, output)` from now on. If a call raised, its output is None.
 
     An older release does not show such a hook the keyword arguments.
@@ -74,4 +79,24 @@ def after_every_forward(hook: Callable[[nn.Module, Any, dict[str, Any], Any], No
     def after(module: nn.Module, args: Any, *rest: Any) -> None:
         hook(module, args, rest[0] if len(rest) == 2 else {}, rest[-1])
 
-    register_module_forward_hook(after, always_call=True, **options)
+    return register_module_forward_hook(after, always_call=True, **options)
+
+
+def except_in_exports(register: Callable[[], RemovableHandle]) -> None:
+    """Register a hook for every module, but take it off while `torch.export.export` runs.
+
+    A strict export fails if there is any such hook, whatever the hook does.
+    """
+    export, handles = torch.export.export, [register()]
+
+    @functools.wraps(export)
+    def without_the_hook(*args: Any, **kwargs: Any) -> Any:
+        if not handles:  # an export inside another
+            return export(*args, **kwargs)
+        handles.pop().remove()
+        try:
+            return export(*args, **kwargs)
+        finally:
+            handles.append(register())
+
+    torch.export.export = without_the_hook

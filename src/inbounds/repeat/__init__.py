@@ -1,8 +1,8 @@
 """`inbounds repeat`: does a training run give the same bits twice?
 
-In each of the script's processes, `recorder` writes a *trace*: digests of what every optimizer step
-saw. The parent, which never imports torch, starts the runs (`runs`), compares their traces
-(`comparison`), and keeps one for later (`record`).
+In each of the script's processes, `hooks` has `recorder` write a *trace*: digests of what every
+optimizer step saw. The parent, which never imports torch, starts the runs (`runs`), compares their
+traces (`comparison`), and keeps one for later (`record`).
 """
 
 import functools
@@ -17,4 +17,4 @@ def begin(folder: str) -> None:
 
 
 def _record(folder: str, torch: object) -> None:
-    importlib.import_module("inbounds.repeat.recorder").start(folder)
+    importlib.import_module("inbounds.repeat.hooks").start(folder)

@@ -76,7 +76,7 @@ def _follow(
 
     total = min(comparison.expected(name, limit) for name in leading(record.traces))
     run = runs.run(target, space, seed, label=label, total=total, has_enough=has_enough)
-    status, text = _judge(comparison, run, limit, label.lower(), is_whole)
+    status, text = _judge(comparison, run, limit, label.lower(), is_whole, seed is not None)
 
     notes = [note for trace in run.traces.values() for note in trace.notes]
     if is_saved and run.traces:
@@ -96,10 +96,10 @@ def _goes_on(name: str, first: Mapping[str, Trace], second: Traces) -> bool:
 
 
 def _judge(
-    comparison: Comparison, run: Run, limit: int | None, label: str, is_whole: bool
+    comparison: Comparison, run: Run, limit: int | None, label: str, is_whole: bool, is_seeded: bool
 ) -> tuple[int, str]:
     if difference := comparison.first_difference():
-        return DIFFERENT, wording.differs(difference, comparison)
+        return DIFFERENT, wording.differs(difference, comparison, is_seeded)
     if run.has_failed and (is_whole or not comparison.is_settled(limit)):
         return UNKNOWN, wording.failed(label, run.exit.returncode, run.exit.log)
     if run.was_interrupted:

@@ -8,7 +8,7 @@ from inbounds.repeat.trace import Group, Kind, Step, Trace
 # A step is judged by these. The rest are clues: an input that has no effect is no difference.
 _JUDGED = {
     "step": (Kind.START, Kind.LOSS, Kind.GRADIENT, Kind.WEIGHT, Kind.BUFFER),
-    "call": (Kind.OUTPUT, Kind.LOSS),
+    "call": (Kind.OUTPUT, Kind.LOSS, Kind.GRADIENT),
 }
 
 
@@ -30,6 +30,8 @@ class Difference(NamedTuple):
     def cause(self) -> str:
         if self.kind is Kind.START:
             return "the initial weights" if self.is_first else "a change between steps"
+        if self.kind is Kind.MODEL:
+            return "the initial weights"
         if self.kind is Kind.INPUT:
             return "the data"
         if None in self.earliest:
@@ -43,6 +45,10 @@ class Difference(NamedTuple):
 
 def _of_kinds(step: Step, kinds: tuple[Kind, ...]) -> Step:
     return [group for group in step if group.kind in kinds]
+
+
+def _has_kind(pair: tuple[Group | None, Group | None], *kinds: Kind) -> bool:
+    return any(group and group.kind in kinds for group in pair)
 
 
 def _first_unequal(first: Step, second: Step) -> tuple[Group | None, Group | None] | None:
@@ -70,6 +76,13 @@ def _earliest(first: Step, second: Step, unit: str) -> tuple[Group | None, Group
     return None
 
 
+def _differing_model(first: Step, second: Step) -> tuple[Group, Group] | None:
+    """One that both runs first called in this step, as a resumed run and its record do not."""
+    theirs = {group.names: group for group in _of_kinds(second, (Kind.MODEL,))}
+    pairs = ((ours, theirs.get(ours.names, ours)) for ours in _of_kinds(first, (Kind.MODEL,)))
+    return next((pair for pair in pairs if pair[0].digest != pair[1].digest), None)
+
+
 def _differing_generators(first: Step, second: Step, kind: Kind) -> list[str]:
     ours, theirs = (
         {group.names[0]: group.digest for group in _of_kinds(step, (kind,))}
@@ -86,7 +99,9 @@ def difference_at(first: Trace, second: Trace, index: int, offset: int) -> Diffe
     if judged is None:
         return None
     earliest = _earliest(ours, theirs, first.unit) or judged
-    is_given = any(group and group.kind in (Kind.START, Kind.INPUT) for group in earliest)
+    if not _has_kind(earliest, Kind.START):
+        earliest = _differing_model(ours, theirs) or earliest
+    is_given = _has_kind(earliest, Kind.START, Kind.MODEL, Kind.INPUT)
     generators = _differing_generators(ours, theirs, Kind.GENERATOR if is_given else Kind.DRAW)
     number = index + offset + 1
     return Difference(first.name, first.unit, number, index == 0, judged, earliest, generators)

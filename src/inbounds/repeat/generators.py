@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from inbounds._compat.dispatch import unobserved
+
 
 class Generators:
     def __init__(self) -> None:
@@ -26,6 +28,7 @@ class Generators:
         return used
 
 
+@unobserved()
 def _states() -> dict[str, Any]:
     states = {
         "Python's `random`": repr(random.getstate()).encode(),

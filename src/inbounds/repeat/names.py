@@ -36,6 +36,10 @@ class Models:
     def buffers(self, model: nn.Module) -> dict[str, Tensor]:
         return dict(_unwrapped(model).named_buffers(self.name(model)))
 
+    def gradients(self) -> dict[str, Tensor]:
+        weights = (item for model in list(self._names) for item in self.parameters(model).items())
+        return {name: weight.grad for name, weight in weights if weight.grad is not None}
+
     def names_by_id(self) -> dict[int, str]:
         models = reversed(list(self._names))  # so that the first to hold a parameter names it
         return {id(p): name for model in models for name, p in self.parameters(model).items()}

@@ -1,28 +1,23 @@
-"""The hooks that see a script's models, backward passes and optimizer steps."""
+"""Takes digests of what the hooks see, and gathers them into steps."""
 
 import contextlib
 import functools
 import threading
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+import weakref
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules import module as module_hooks
 from torch.optim import Optimizer
-from torch.optim.optimizer import (
-    register_optimizer_step_post_hook,
-    register_optimizer_step_pre_hook,
-)
 
-from inbounds._base.systems import at_fork
-from inbounds._base.workers import Identity, around_each_worker
+from inbounds._base.workers import Identity
 from inbounds._compat.autograd import unwrapped
 from inbounds._compat.backward_graph import targets_of
 from inbounds._compat.compiler import never_compiled
-from inbounds._compat.module_state import SHOWS_KEYWORDS, after_every_forward
+from inbounds._compat.dispatch import has_a_tracers_mode, is_tracers_tensor, unobserved
+from inbounds._compat.module_state import SHOWS_KEYWORDS
 from inbounds.repeat.digests import digest_and_marks
 from inbounds.repeat.generators import Generators
 from inbounds.repeat.journal import Journal
@@ -35,6 +30,7 @@ UNSEEN_GRAPH = (
 )
 UNREAD_OUTPUT = "Nothing could be read from the output of {}, so its calls were not compared."
 UNSEEN_KEYWORDS = "This torch does not show what {} is given by keyword, so that data was not seen."
+UNSEEN_WEIGHTS = "{} is compiled. What it returned was compared, but not the weights that it uses."
 
 
 class _PerThread(threading.local):
@@ -55,7 +51,9 @@ class Recorder:
         """Also for a forked child, which has a trace of its own."""
         self.identity: Identity = ()
         self.thread, self.models, self.generators = _PerThread(), Models(), Generators()
-        self.has_optimizer = self.in_backward = self.saw_capture = False
+        self.has_optimizer = self.in_backward = False
+        self.models_noted: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+        self.notes: set[str] = set()
         vars(self).pop("journal", None)
 
     @functools.cached_property
@@ -65,12 +63,17 @@ class Recorder:
     def can_look(self) -> bool:
         if torch.utils.data.get_worker_info() is not None:
             return False
+        if torch.jit.is_tracing() or has_a_tracers_mode():
+            return False
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-            if not self.saw_capture:
-                self.journal.write("note", UNSEEN_GRAPH)
-            self.saw_capture = True
+            self._note(UNSEEN_GRAPH)
             return False
         return True
+
+    def _note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.add(text)
+            self.journal.write("note", text)
 
     @never_compiled
     def model_starts(self, model: nn.Module) -> None:
@@ -86,38 +89,78 @@ class Recorder:
         is_evaluation = self.has_optimizer and not torch.is_grad_enabled()
         self._note_generators(Kind.GENERATOR if is_evaluation else Kind.DRAW)
         if self.has_optimizer:
+            self._note_weights_once(model)
             if not is_evaluation and model not in self.thread.models:
                 self.thread.models.append(model)
             if is_evaluation or len(self.thread.groups) >= MOST_CLUES:
                 return
 
-        given = dict(tensors_in(args, f"{name}'s input")) | dict(
-            tensors_in(kwargs, f"{name}'s input")
-        )
-        results = results_in(output, f"{name}'s output")
+        given, results = _inputs(name, args, kwargs), results_in(output, f"{name}'s output")
         if is_new and not given and not SHOWS_KEYWORDS:
-            self.journal.write("note", UNSEEN_KEYWORDS.format(name))
+            self._note(UNSEEN_KEYWORDS.format(name))
         if not results and not self.has_optimizer:
-            if is_new:
-                self.journal.write("note", UNREAD_OUTPUT.format(name))
+            self._note(UNREAD_OUTPUT.format(name))
             return
         groups = [
             *_groups(
                 Kind.START,
                 self.models.parameters(model) if is_new and not self.has_optimizer else {},
             ),
-            *_groups(Kind.INPUT, {key: t for key, t in given.items() if t.grad_fn is None}),
-            *_groups(Kind.OUTPUT, results),
+            *_call_groups(given, results),
         ]
         self._keep(groups)
 
     @never_compiled
-    def backward_starts(self, tensors: Any) -> None:
+    def function_starts(self, name: str, args: Any, kwargs: Any) -> None:
+        """In training, its inputs are taken now, because it may hold the whole step."""
+        if not self._is_outermost():
+            return
+        self._note_generators(Kind.GENERATOR)
+        if self.has_optimizer and torch.is_grad_enabled() and len(self.thread.groups) < MOST_CLUES:
+            self._keep(_call_groups(_inputs(name, args, kwargs), {}))
+
+    @never_compiled
+    def function_returned(self, name: str, args: Any, kwargs: Any, output: Any) -> None:
+        """A compiled function hides the models that it calls, so it stands in for them."""
+        if self.has_optimizer or not self._is_outermost():
+            return
+        if results := results_in(output, f"{name}'s output"):
+            self._note(UNSEEN_WEIGHTS.format(name))
+            self._keep(_call_groups(_inputs(name, args, kwargs), results))
+        else:
+            self._note(UNREAD_OUTPUT.format(name))
+
+    def _is_outermost(self) -> bool:
+        is_inside = self.in_backward or self.thread.modules or self.thread.optimizers
+        return not is_inside and self.can_look()
+
+    def _note_weights_once(self, model: nn.Module) -> None:
+        """No optimizer holds a teacher's weights or a frozen layer's, yet they may be unseeded."""
+        if model not in self.models_noted and len(self.thread.groups) < MOST_CLUES:
+            self.models_noted.add(model)
+            self.thread.groups += _groups(Kind.MODEL, self.models.parameters(model))
+
+    @never_compiled
+    def backward_starts(self, tensors: Any) -> list[Group]:
+        """Returns what must wait for the gradients. An optimizer may step during the pass."""
+        groups = []
         for _, loss in tensors_in(tensors, ""):
             if loss.numel() == 1 and self.can_look():
                 targets = dict(tensors_in(targets_of(loss), "the loss's target"))
                 (group,) = _groups(Kind.LOSS, {"the loss": loss})
-                self._keep([*_groups(Kind.INPUT, targets), group._replace(value=repr(loss.item()))])
+                groups += [*_groups(Kind.INPUT, targets), group._replace(value=repr(loss.item()))]
+        if not self.has_optimizer:
+            return groups
+        self._keep(groups)
+        return []
+
+    @never_compiled
+    def backward_ends(self, losses: list[Group]) -> None:
+        """With no optimizer, no step will come to take the gradients."""
+        if self.has_optimizer or not self.can_look():
+            return
+        if groups := losses + _groups(Kind.GRADIENT, self.models.gradients()):
+            self._keep(groups)
 
     def _keep(self, groups: list[Group]) -> None:
         if self.has_optimizer:
@@ -177,77 +220,21 @@ def _has_state(model: nn.Module) -> bool:
     return any(True for _ in model.parameters()) or any(True for _ in model.buffers())
 
 
+def _inputs(name: str, args: Any, kwargs: Any) -> dict[str, Tensor]:
+    return dict(tensors_in(args, f"{name}'s input")) | dict(tensors_in(kwargs, f"{name}'s input"))
+
+
+def _call_groups(given: Mapping[str, Tensor], results: Mapping[str, Tensor]) -> list[Group]:
+    data = {name: tensor for name, tensor in given.items() if tensor.grad_fn is None}
+    return _groups(Kind.INPUT, data) + _groups(Kind.OUTPUT, results)
+
+
+@unobserved()
 def _groups(kind: Kind, tensors: Mapping[str, Tensor]) -> list[Group]:
     """One, or none if there is nothing to look at. Inside torch.func, tensors have no memory."""
     found = {
         name: unwrapped(tensor)
         for name, tensor in tensors.items()
-        if not nn.parameter.is_lazy(tensor)
+        if not nn.parameter.is_lazy(tensor) and not is_tracers_tensor(tensor)
     }
     return [Group(kind, tuple(found), *digest_and_marks([*found.values()]))] if found else []
-
-
-def start(folder: str) -> None:
-    recorder = Recorder(Path(folder))
-    at_fork(after_in_child=recorder.reset)
-    around_each_worker(recorder.in_worker)
-    _watch_modules(recorder)
-    _watch_backward_passes(recorder)
-    _watch_optimizers(recorder)
-
-
-def _watch_modules(recorder: Recorder) -> None:
-    """The compiler traces these hooks with the model, and must find nothing in them."""
-
-    def before(module: nn.Module, args: Any) -> None:
-        if not torch.compiler.is_compiling():
-            recorder.thread.modules += 1
-            if recorder.thread.modules == 1:
-                recorder.model_starts(module)
-
-    def after(module: nn.Module, args: Any, kwargs: dict[str, Any], output: Any) -> None:
-        if torch.compiler.is_compiling():
-            return
-        recorder.thread.modules = max(recorder.thread.modules - 1, 0)
-        if recorder.thread.modules == 0 and output is not None:  # or it raised
-            recorder.model_returned(module, args, kwargs, output)
-
-    warnings.filterwarnings("ignore", "Using `torch.compile.module.` when there are global hooks")
-    module_hooks.register_module_forward_pre_hook(before)
-    after_every_forward(after)
-
-
-def _watch_backward_passes(recorder: Recorder) -> None:
-    backward = torch.autograd.backward
-
-    @functools.wraps(backward)
-    def watched(tensors: Any, *args: Any, **kwargs: Any) -> None:
-        if torch.compiler.is_compiling() or recorder.in_backward:
-            return backward(tensors, *args, **kwargs)
-        recorder.backward_starts(tensors)
-        recorder.in_backward = True
-        try:
-            return backward(tensors, *args, **kwargs)
-        finally:
-            recorder.in_backward = False
-
-    torch.autograd.backward = watched
-
-
-def _watch_optimizers(recorder: Recorder) -> None:
-    initialise = Optimizer.__init__
-
-    @functools.wraps(initialise)
-    def noting(*args: Any, **kwargs: Any) -> None:
-        recorder.has_optimizer = True
-        initialise(*args, **kwargs)
-
-    def hook(method: Callable[[Optimizer], None]) -> Callable[..., None]:
-        def call(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
-            (torch.compiler.disable(method) if torch.compiler.is_compiling() else method)(optimizer)
-
-        return call
-
-    Optimizer.__init__ = noting  # type: ignore[method-assign]
-    register_optimizer_step_pre_hook(hook(recorder.step_starts))
-    register_optimizer_step_post_hook(hook(recorder.step_ends))

@@ -22,6 +22,7 @@ class Kind(StrEnum):
     """In the order in which a difference spreads."""
 
     START = "start"  # the weights before the step
+    MODEL = "model"  # all of a model's weights, frozen ones too, when it is first called
     INPUT = "input"
     GENERATOR = "generator"  # used before a model was called
     DRAW = "draw"  # one that was used in the call, or after it

@@ -38,6 +38,14 @@ _ADVICE = {
     ),
     "the code": "The two runs did different things in this step.",
 }
+_BEYOND_THE_SEED = (
+    "--seed was given, so look for a call that undoes it, such as `torch.seed()`, or for a "
+    "generator that it does not reach, such as `random.Random()`."
+)
+_ADVICE_WITH_A_SEED = {
+    "the initial weights": _BEYOND_THE_SEED,
+    "a seed": f"The same weights and inputs met other random numbers. {_BEYOND_THE_SEED}",
+}
 _ADVICE_AGAINST_A_RECORD = {
     "the initial weights": (
         "No step of the record began with these weights. Look at the seed, the model, or the "
@@ -70,7 +78,9 @@ def identical(comparison: Comparison) -> str:
     if len(processes) > 1:
         text += f", in each of {len(processes)} processes"
     if trace.unit == "call":
-        text += "\nNo optimizer made a step, so the outputs of the model were compared."
+        text += (
+            "\nNo optimizer made a step, so the model's outputs, and any gradients, were compared."
+        )
     return text
 
 
@@ -96,10 +106,13 @@ def _tensors(pair: tuple[Group | None, Group | None]) -> str:
     return name + f" ({len(names)} of {len(group.names)} differ)" * (len(group.names) > 1)
 
 
-def differs(difference: Difference, comparison: Comparison) -> str:
+def differs(difference: Difference, comparison: Comparison, is_seeded: bool = False) -> str:
     where = f", in {difference.process}" if len(comparison.first) > 1 else ""
     cause, offset = difference.cause, comparison.offsets.get(difference.process, 0)
-    advice = _ADVICE | (_ADVICE_AGAINST_A_RECORD if comparison.may_resume else {})
+    if comparison.may_resume:
+        advice = _ADVICE | _ADVICE_AGAINST_A_RECORD
+    else:
+        advice = _ADVICE | (_ADVICE_WITH_A_SEED if is_seeded else {})
     rows = {"First tensor": _tensors(difference.earliest)}
     if difference.judged != difference.earliest:
         rows["And so"] = _tensors(difference.judged)

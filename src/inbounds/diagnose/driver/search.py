@@ -122,6 +122,7 @@ class _Search:
         runner, verdicts = self.runner, self.examination.verdicts
         notes = self.notes + wording.compilation(self.beginning.first_run, self.followed)
         notes += wording.stalled(self.followed) if self.followed else []
+        notes += [] if self.finding else wording.loader_workers(self.beginning.first_run)
         if error := self._survived():
             notes.append(wording.survived(error))
         if self._died_at_exit() and not self.followed:

@@ -21,6 +21,7 @@ from inbounds.diagnose.model.events import (
     Died,
     Hook,
     Limit,
+    LoaderWorkerStarted,
     RegionMet,
     Survived,
     Traceback,
@@ -49,6 +50,7 @@ BLIND_SPOTS = {
         "The script calls `os.fork` by itself. Nothing in those processes was watched.",
     ),
 }
+LOADER_WORKERS = "A loader's workers are not watched. Set `num_workers=0`, and ask again."
 MISSING_HOOKS = {
     Hook.OPERATORS: "operators cannot be watched in this version of PyTorch",
     Hook.COMPOSITE_OPERATORS: "extensions' operators cannot be watched in this version of PyTorch",
@@ -75,12 +77,17 @@ def check(detector: Detector, verdict: Verdict, limits: Limits) -> Check:
 def blind_spots(run: Run) -> list[str]:
     notes = [BLIND_SPOTS[event.spot][1] for event in run.all(BlindSpotEntered)]
     if "in DataLoader worker" in (run.error or ""):
-        notes.append("A loader's workers are not watched. Set `num_workers=0`, and ask again.")
+        notes.append(LOADER_WORKERS)
     if "No space left" in run.outcome.log and run.error:
         notes.append("The script's writes go to a temporary folder. Set TMPDIR to a larger disk.")
     if "EOFError: EOF when reading" in (run.error or ""):
         notes.append("The script gets no standard input. Pipe it in: `-- sh -c 'yes | ...'`.")
     return notes
+
+
+def loader_workers(run: Run) -> list[str]:
+    """A note for a search that found nothing, if a part of the data was made out of its sight."""
+    return [LOADER_WORKERS] if run.last(LoaderWorkerStarted) else []
 
 
 def survived(error: Survived) -> str:

@@ -90,6 +90,11 @@ class BlindSpotEntered(Event):
 
 
 @dataclass(frozen=True)
+class LoaderWorkerStarted(Event):
+    """The calls of a `DataLoader`'s worker go unseen."""
+
+
+@dataclass(frozen=True)
 class Failure(Event):
     """Where a run failed: inside a call, or in the gap after it."""
 

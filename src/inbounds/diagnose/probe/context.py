@@ -40,6 +40,8 @@ class Context:
         # For an observer that wraps a function of the script's: runs an action whose own calls are
         # not watched, or drops it if this thread is not being watched now. The monitor sets it.
         self.aside: Callable[[Callable[[], object]], None] = lambda action: None
+        # The strand of the thread that asks, which need not have made the last call. Likewise.
+        self.this_strand: Callable[[], str] = lambda: self.strand
         # Before the first step ends, leaves these seconds out of the run's limit, up to a point.
         self.give_back: Callable[[float], None] = lambda seconds: None
 

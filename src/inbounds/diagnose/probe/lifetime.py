@@ -18,7 +18,7 @@ from typing import Any
 from inbounds._base.ranks import rank_among_several
 from inbounds._base.systems import at_fork
 from inbounds._base.workers import Identity, around_each_process
-from inbounds.diagnose.model.events import Traceback
+from inbounds.diagnose.model.events import LoaderWorkerStarted, Traceback
 from inbounds.diagnose.model.journal import STATE, Journal, State
 
 PARENT = "INBOUNDS_STRAND"  # the variable in which a process leaves its name for its children
@@ -85,6 +85,8 @@ class Lifetime:
         module = getattr(getattr(process, "_target", None), "__module__", None) or ""
         role = Role.HELPER if module.startswith("torch.utils.data") else Role.WORKER
         self._take(role, joined(self._base, f"process {'.'.join(map(str, identity))}"))
+        if role == Role.HELPER:
+            self.journal.emit(LoaderWorkerStarted())
 
         error: BaseException | None = None
         try:

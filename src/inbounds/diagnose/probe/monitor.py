@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from inbounds._compat import backend_flags, backward_graph, operator_schemas
+from inbounds._compat.dispatch import has_a_tracers_mode
 from inbounds.diagnose.model import journal
 from inbounds.diagnose.model.events import (
     BlindSpot,
@@ -48,6 +49,7 @@ class Monitor:
         self._observers = observers
         self._make_call = _chain(observers)
         context.aside = self._aside
+        context.this_strand = lambda: joined(context.strand, self.thread.name or "")
         context.give_back = self._give_back
         context.before_end += [observer.run_ending for observer in observers]
 
@@ -176,7 +178,7 @@ class Monitor:
 
     def _is_watching(self) -> bool:
         thread = self.thread
-        if thread.busy:
+        if thread.busy or has_a_tracers_mode():
             return False
         if not self._context.watching:
             if self._context.lifetime.role == Role.BARE_FORK:
@@ -248,7 +250,7 @@ class Monitor:
         context, thread = self._context, self.thread.name or ""
         self._occurrences[thread, call.name] += 1
         occurrence = self._occurrences[thread, call.name]
-        context.call_id = CallId(call.name, occurrence, joined(context.strand, thread))
+        context.call_id = CallId(call.name, occurrence, context.this_strand())
         context.journal.enter_call(context.call_id)
 
         if occurrence == 1 and call.name not in self._names:

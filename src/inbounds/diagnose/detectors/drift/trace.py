@@ -11,6 +11,7 @@ from torch.nn.modules.module import register_module_forward_hook
 
 from inbounds._base.imports import when_imported
 from inbounds._compat import backend_flags, tensor_state, triton_launches
+from inbounds._compat.module_state import except_in_exports
 from inbounds.diagnose.detectors.drift import causes
 from inbounds.diagnose.detectors.drift.messages import (
     Autotuned,
@@ -47,7 +48,7 @@ class TraceObserver(Observer[TraceRun]):
         self._steps: Counter[str] = Counter()  # by strand
         self._outputs: defaultdict[str, list[int]] = defaultdict(list)  # by strand
         self._cudnn_searched = False
-        register_module_forward_hook(self._on_forward)
+        except_in_exports(lambda: register_module_forward_hook(self._on_forward))
         when_imported("triton", lambda _: triton_launches.untime_autotuners(self._on_autotuning))
 
     def around_call(self, call: Call, proceed: Proceed) -> Any:
@@ -83,7 +84,7 @@ class TraceObserver(Observer[TraceRun]):
         weights = list(tensors_in([group["params"] for group in optimizer.param_groups]))
         if not weights or gpu.capturing():
             return
-        strand = self.context.call_id.strand
+        strand = self.context.this_strand()
         self._steps[strand] += 1
         self._send()
         checksum = sum(_checksum([each]) for each in weights)  # their order does not matter
@@ -99,7 +100,7 @@ class TraceObserver(Observer[TraceRun]):
             place = places.here()
             tensors = list(tensors_in(tensor_state.nested_tensors(output)))
             if tensors and len(place.modules) == 1 and not place.backward:
-                self._outputs[self.context.call_id.strand].append(_checksum(tensors))
+                self._outputs[self.context.this_strand()].append(_checksum(tensors))
 
         if not (gpu.capturing() or torch.jit.is_tracing()):
             self.context.aside(trace)

@@ -11,6 +11,7 @@ parts:
     chapters:
       - file: chapters/01_deform_conv2d
         title: "DeformConv2d: left on the CPU"
+      - file: chapters/10_misaligned_view
   - caption: Out of bounds
     chapters:
       - file: chapters/02_dcnv4
@@ -19,10 +20,12 @@ parts:
         title: "torch-ash: a rounded index"
   - caption: An offset that overflows
     chapters:
+      - file: chapters/08_large_batch
       - file: chapters/12_half_image
-  - caption: Unwritten memory
+  - caption: Unwritten or reused memory
     chapters:
       - file: chapters/11_unwritten_buffer
+      - file: chapters/09_stream_race
   - caption: Runs that do not repeat
     chapters:
       - file: chapters/06_two_seeded_runs

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from inbounds.patching.determinism import deterministic
     from inbounds.patching.switch import Patch, patch
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ArgumentError",
     "BoundedSparseDenseGrid",

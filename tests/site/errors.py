@@ -28,9 +28,9 @@ STRAYS = "book/tools.html#stray-tensors"
 SWITCH = "book/use.html#one-switch"
 REPEAT = "book/repeat.html"
 TWO_RUNS = "chapters/06_two_seeded_runs.html"
-LARGE_BATCH = "book/remedies.html#a-transducer-loss-of-any-size"
-STREAM_RACE = "book/remedies.html#a-prefetcher-with-no-race"
-VIEW = "book/remedies.html#a-view-on-a-boundary"
+LARGE_BATCH = "chapters/08_large_batch.html"
+STREAM_RACE = "chapters/09_stream_race.html"
+VIEW = "chapters/10_misaligned_view.html"
 BUFFER = "chapters/11_unwritten_buffer.html"
 HALF_IMAGE = "chapters/12_half_image.html"
 
@@ -122,6 +122,13 @@ DESCRIPTIONS = {
     "the bug goes away with CUDA_LAUNCH_BLOCKING=1": STREAM_RACE,
     "my losses are wrong unless I print them": STREAM_RACE,
     "wrong results with my prefetcher": STREAM_RACE,
+    "fine pictures with batch 16 but with batch 32 the last few come out black": LARGE_BATCH,
+    "output is garbage above batch size 32, no error, GPU memory is not full": LARGE_BATCH,
+    "transducer loss crashes when I increase the batch size, not OOM": LARGE_BATCH,
+    f"At batch size 32 I get {ILLEGAL} It is not OOM.": LARGE_BATCH,
+    "mAP changes from run to run, but when I print the tensors the problem goes away": STREAM_RACE,
+    "wrong labels since I copy the next batch to the GPU in the background": STREAM_RACE,
+    "the loss is NaN. If I add print(loss.item()) it trains fine": STREAM_RACE,
     "my model has a different loss after from_pretrained": BUFFER,
     "rotate gives garbage for a float16 image": HALF_IMAGE,
     "grid_sample returns NaN in bfloat16 on the CPU": HALF_IMAGE,

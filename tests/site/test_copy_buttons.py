@@ -71,6 +71,32 @@ image = torch.rand(1, 1, 4, 4, device=DEVICE, requires_grad=True)
 out = honest_grid_sample(image, image.new_zeros(1, 1, 9, 2), align_corners=True)
 assert "Cudnn" not in out.grad_fn.name()
 """,
+    "def rnnt_loss_in_pieces": """
+logits = torch.randn(2, 5, 4, 6, device=DEVICE)
+rest = [torch.tensor(x, device=DEVICE).int() for x in ([[1, 2, 3]] * 2, [4, 3], [1, 2])]
+expected = rnnt_loss(
+    logits[:, :4, :3].contiguous(), rest[0][:, :2].contiguous(), *rest[1:], reduction="none"
+)
+torch.testing.assert_close(rnnt_loss_in_pieces(logits, *rest), expected)
+""",
+    "def with_recorded_stream": """
+from collections import UserDict
+from types import SimpleNamespace
+from unittest import mock
+x = torch.ones(2, device=DEVICE)
+batches = [x, (x, "name", None), ([x], [{"boxes": x}]), UserDict(ids=x), SimpleNamespace(mask=x)]
+with (
+    mock.patch.object(torch.Tensor, "is_cuda", True),
+    mock.patch.object(torch.Tensor, "record_stream") as recorded,
+    mock.patch("torch.cuda.current_stream"),
+):
+    assert list(map(id, with_recorded_stream(batches))) == list(map(id, batches))
+assert recorded.call_count == 6
+""",
+    "def on_a_boundary": """
+view = torch.arange(10.0, device=DEVICE)[2:]
+assert on_a_boundary(view).data_ptr() % 16 == 0 and torch.equal(on_a_boundary(view), view)
+""",
     "def refill_buffers": """
 class Model(torch.nn.Module):
     def __init__(self, config):

@@ -22,7 +22,6 @@ from benchmarks.cases import CASES, Case
 
 EVENTS = [("void at::native::fill<4>(int)", 2.0), ("Memset (Device)", 1.0), ("fill", 3.0)]
 CHANGING = [case for case in CASES if case.sizes]
-UNMEASURED = ("dcnv3", "ms_deform_attn", "rays and meshes")  # as the speed page says
 SMALL_GRID = {"side": 2, "capacity": 8, "count": 50}
 
 
@@ -160,8 +159,7 @@ def test_the_verdict_is_against_the_fastest_peer_by_its_median(target, peak, com
 def test_the_published_results_are_of_these_cases_and_targets():
     published = json.loads(command.PUBLISHED.read_text(encoding="utf-8"))
     found = [(r["operator"], r["case"], r["shapes"], r["target"]) for r in published["rows"]]
-    measured = [case for case in CASES if case.operator not in UNMEASURED]
-    assert found == [(case.operator, case.name, case.shapes, case.target) for case in measured]
+    assert found == [(case.operator, case.name, case.shapes, case.target) for case in CASES]
 
 
 @pytest.mark.parametrize("slower", [False, True])

@@ -1,6 +1,6 @@
 """The tables of each operator's speed, and of the detectors' cost."""
 
-from tools.site.tables import Row, Unmeasured, directive, environment, load, span, table
+from tools.site.tables import Row, directive, environment, load, span, table
 
 OPERATORS = {
     "grid_sample": "`grid_sample`",
@@ -61,14 +61,7 @@ def shortfall(row: Row, what: str) -> list[str]:
 
 
 def rows_of(operator: str) -> list[Row]:
-    if not (rows := [row for row in load("results")["rows"] if row["operator"] == operator]):
-        raise Unmeasured(operator)
-    return rows
-
-
-def measured_operators() -> dict[str, str]:
-    measured = {row["operator"] for row in load("results")["rows"]}
-    return {operator: title for operator, title in OPERATORS.items() if operator in measured}
+    return [row for row in load("results")["rows"] if row["operator"] == operator]
 
 
 def against_originals(operator: str) -> list[Row]:
@@ -83,7 +76,7 @@ def speed_environment() -> str:
 @directive
 def speed_headline() -> str:
     rows = []
-    for operator, title in measured_operators().items():
+    for operator, title in OPERATORS.items():
         speed_ups = [speed_up(row) for row in against_originals(operator)]
         wins = [value for value in speed_ups if value >= 1]
         losses = [value for value in speed_ups if value < 1]
@@ -134,7 +127,7 @@ def speed_misses() -> str:
 
 @directive
 def speed_gpu_losses() -> str:
-    compared = [row for operator in measured_operators() for row in against_originals(operator)]
+    compared = [row for operator in OPERATORS for row in against_originals(operator)]
     losses = [row for row in compared if speed_up(row, "gpu_ms") < 1]
     rows = [[name(row), f"{speed_up(row, 'gpu_ms'):.2f}×"] for row in losses]
     return table(["Case", "Speed-up in GPU time"], rows) if rows else "There is no such case."

@@ -20,16 +20,10 @@ def directive(writer: Callable[..., str]) -> Callable[..., str]:
     return writer
 
 
-class Unmeasured(LookupError):
-    """That benchmark has not been run to its end."""
-
-
 def load(name: str, part: str | None = None) -> dict[str, Any]:
     path = ROOT / "benchmarks" / f"{name}.json"
-    results = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
-    if not (results := results.get(part) if part else results):
-        raise Unmeasured(name, part)
-    return results
+    results = json.loads(path.read_text(encoding="utf-8"))
+    return results[part] if part else results
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]], style: str = "") -> str:
@@ -52,10 +46,7 @@ def environment(results: dict[str, Any]) -> str:
 
 def written(name: str, *arguments: str) -> str:
     """The Markdown that a directive stands for."""
-    try:
-        return WRITERS[name](*arguments)
-    except Unmeasured:
-        return "*No complete measurement is recorded yet.*"
+    return WRITERS[name](*arguments)
 
 
 class Drawn(SphinxDirective):

@@ -36,7 +36,7 @@ def training_repeat() -> str:
         ]
         for row in results["rows"]
     ]
-    header = ["Network", "Weights: stock / ours", "First gap", "Largest gap: stock / ours"]
+    header = ["Network", "Weights: stock / ours", "First gap", "Largest gap to stock: stock / ours"]
     return f"{table(header, rows, 'speed')}\n\n{environment(results)}"
 
 

@@ -44,6 +44,12 @@ def test_an_ordinary_error_is_shown_at_the_users_line_and_without_our_frames(dia
     assert "at script.py:3: model(" in text and "probe" not in text, text
 
 
+@pytest.mark.parametrize("source", ["x = (1,", "compile('x = (1,', 'imported.py', 'exec')"])
+def test_a_syntax_error_is_shown_once_with_its_place(diagnosis, source):
+    text = " ".join(str(diagnosis(source, skip=["drift"])).split())
+    assert text.count("was never closed") == 1 and ".py, line 1)" in text, text
+
+
 def test_an_error_that_the_script_catches_is_its_own_business(diagnosis):
     source = "import torch\ntry: torch.ones(2)[torch.tensor([5])]\nexcept IndexError: pass"
     assert diagnosis(source, skip=["drift"]).exit_code == 0

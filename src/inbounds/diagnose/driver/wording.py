@@ -188,6 +188,8 @@ def ending(run: Run) -> str:
 
     lines = list(filter(None, _COLOURS.sub("", log).splitlines()))[-LOG_LINES:]
     if not any(f"{run.error}" in line for line in lines):
+        if lines and f"{run.error}".startswith(lines[-1]):  # as a syntax error, less its place
+            lines.pop()
         lines.append(f"{run.error}")
     return "\n".join([*map(clipped, lines), *stack_lines(stack)])
 

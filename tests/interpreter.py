@@ -171,7 +171,23 @@ def shorten_the_commonest_steps():
     interpreter.InterpreterBuilder.create_expand_dims = expand_dims
 
 
+@functools.cache
+def even_out_releases():
+    """Make Triton 3.6's interpreter work as 3.8's does. This must come before any launch."""
+    patch = interpreter._patch_lang_tensor
+
+    def patch_tensor(tensor, scope):
+        patch(tensor, scope)
+        # For a loop's bound, 3.6 calls `int` on an array, which NumPy refuses from 2.4 on.
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    interpreter._patch_lang_tensor = patch_tensor
+    # 3.6 gives each function of the language its own, whose steps a `Trace` would not see.
+    interpreter.TritonSemantic = lambda builder: interpreter_semantic
+
+
 def speed_up():
+    even_out_releases()
     shorten_the_commonest_steps()
     patch_the_language_once_for_each_launch()
     trace_the_language()

@@ -3,7 +3,7 @@
 import torch
 
 from tests.contract.problems import OPERATORS
-from tests.interpreter import speed_up
+from tests.interpreter import even_out_releases, speed_up
 from tests.support import INTERPRETER, assert_same_bits, evaluate
 
 
@@ -15,6 +15,7 @@ def results():
     ]
 
 
+even_out_releases()
 expected = results()
 speed_up()
 assert_same_bits(results(), expected)

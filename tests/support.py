@@ -96,6 +96,22 @@ def evaluate(function, inputs, grad=None):
     return [out.detach(), *torch.autograd.grad(out, leaves, grad.to(out), materialize_grads=True)]
 
 
+def compiled_operators(function, use):
+    """The names of what a compiler is given, forward and backward, as `use(compiled)` runs."""
+    from functorch.compile import make_boxed_func  # these take seconds to import
+    from torch._dynamo.backends.common import aot_autograd
+
+    names = []
+
+    def record(graph, _):
+        names.extend(str(node.target) for node in graph.graph.nodes)
+        return make_boxed_func(graph)
+
+    backend = aot_autograd(fw_compiler=record, bw_compiler=record)
+    use(torch.compile(function, fullgraph=True, backend=backend))
+    return names
+
+
 def assert_close(results, expected, dtype=None, roundings=1):
     """Elementwise, at the precision of `dtype` or else of each result."""
     for index, (got, want) in enumerate(zip(results, expected, strict=True)):

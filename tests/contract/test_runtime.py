@@ -2,8 +2,6 @@
 
 import pytest
 import torch
-from functorch.compile import make_boxed_func
-from torch._dynamo.backends.common import aot_autograd
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import inbounds
@@ -16,6 +14,7 @@ from tests.support import (
     TRITON_TARGETS,
     assert_close,
     assert_same_bits,
+    compiled_operators,
     evaluate,
     scatter_method,
     seeded,
@@ -96,14 +95,7 @@ def test_compiles_to_one_graph(operator, target):
 @pytest.mark.slow
 def test_the_compiler_is_shown_no_scatter_that_it_would_make_atomic(operator):
     skip_if_it_cannot_be_compiled(operator)
-    names = []
-
-    def record(graph, _):
-        names.extend(str(node.target) for node in graph.graph.nodes)
-        return make_boxed_func(graph)
-
-    backend = aot_autograd(fw_compiler=record, bw_compiler=record)
-    evaluate(torch.compile(operator.on(CPU), fullgraph=True, backend=backend), operator.inputs())
+    names = compiled_operators(operator.on(CPU), lambda f: evaluate(f, operator.inputs()))
     if operator.scatters:
         assert "inbounds.put_rows.default" in names
     assert not [name for name in names if "scatter_add" in name or "index_put" in name]

@@ -10,11 +10,10 @@ import inbounds
 from inbounds._compat import compiler
 from inbounds._compat.cache_tag import cache_tag_suffix
 from inbounds._compat.probe import found
-from inbounds._compat.versions import torch_is_older
 from tests.patching.examples import dcnv4_layer
 from tests.patching.helpers import in_a_thread
 from tests.patching.network import Network, gradients
-from tests.support import assert_close, assert_same_bits, recent_torch
+from tests.support import assert_close, assert_same_bits, compiled_operators, recent_torch
 
 
 def tag():
@@ -92,12 +91,22 @@ def test_the_compiler_traces_both_routes_whole_and_once(device, x):
         compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
         out = gradients(model, x, compiled)[:1]
         assert set(+patch.calls) == {"grid_sample", "deform_conv2d"}
-        compare = assert_close if torch_is_older((2, 11)) else assert_same_bits
-        compare(out, gradients(model, x)[:1])
+        assert_same_bits(out, gradients(model, x)[:1])
         counted = patch.calls
         with inbounds.patch(), torch._dynamo.config.patch(error_on_recompile=True):
             compiled(x)
         assert patch.calls == counted
+
+
+@pytest.mark.slow
+def test_the_compiler_is_shown_no_scatter_of_a_routed_reference(device, x, monkeypatch):
+    """Dynamo keeps PyTorch's `grid_sample` whole, so only the tracer after it sees ours."""
+    monkeypatch.setenv("INBOUNDS_BACKEND", "reference")
+    model = Network().to(device)
+    with inbounds.patch():
+        names = compiled_operators(model, lambda compiled: gradients(model, x, compiled))
+    assert names.count("inbounds.put_rows.default") == 2
+    assert not [name for name in names if "scatter_add" in name or "index_put" in name]
 
 
 @pytest.mark.slow

@@ -24,11 +24,21 @@ _Strategy = private("torch._C._dynamo.eval_frame:_FrameExecStrategy")
 _SKIP = private("torch._C._dynamo.eval_frame:_FrameAction.SKIP")
 _DEFAULT = private("torch._C._dynamo.eval_frame:_FrameAction.DEFAULT")
 _skip_code = getattr(_eval_frame, "skip_code", None)  # only in older releases
+_compilation = private("torch._guards:CompileContext.try_get", lambda: None)
 
 # These wait for Dynamo's import: see `_meet_dynamo`.
 _has_met_dynamo = False
 _graph_break: Callable[[str], None] | None = None
 _run_while_tracing: list[Callable[..., Any]] = []
+
+
+def is_compiling() -> bool:
+    """Whether torch.compile is tracing this call, at any of its stages.
+
+    Dynamo keeps PyTorch's own functions whole, and a later stage traces what we put in their
+    place. Only a recent `torch.compiler.is_compiling()` knows of that stage.
+    """
+    return torch.compiler.is_compiling() or _compilation() is not None
 
 
 def run_while_tracing(function: Function) -> Function:

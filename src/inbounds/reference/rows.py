@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from inbounds._compat.autograd import is_transformed
-from inbounds._compat.compiler import graph_break
+from inbounds._compat.compiler import graph_break, is_compiling
 from inbounds.runtime.exporting import is_exported
 from inbounds.runtime.recompute import is_first_order
 from inbounds.runtime.registration import register
@@ -15,7 +15,7 @@ from inbounds.runtime.registration import register
 
 def take_rows(table: Tensor, index: Tensor) -> Tensor:
     """From a (planes, pixels, channels) table, the rows that a (planes, samples) index names."""
-    if torch.compiler.is_compiling() and not is_exported():
+    if is_compiling() and not is_exported():
         if not is_transformed([table]):
             return _take_op(table, index)
         graph_break("inbounds runs eagerly inside torch.func and forward mode")
@@ -24,7 +24,7 @@ def take_rows(table: Tensor, index: Tensor) -> Tensor:
 
 def can_sum_bags(table: Tensor) -> bool:
     """`sum_bags` has no second derivative and no forward mode."""
-    if torch.compiler.is_compiling():
+    if is_compiling():
         is_enough = not is_exported() and not is_transformed([table])
     else:
         is_enough = is_first_order()
@@ -33,7 +33,7 @@ def can_sum_bags(table: Tensor) -> bool:
 
 def sum_bags(table: Tensor, index: Tensor, weight: Tensor) -> Tensor:
     """For each line of a (bags, taps) index, the weighted sum of those rows of a 2D table."""
-    if torch.compiler.is_compiling():
+    if is_compiling():
         return _bags_op(table, index, weight)
     # torch 2.4 fails if only the weights need a gradient. This copy's is never asked for.
     sums = _bags(table.detach().requires_grad_(), index, weight)

@@ -3,6 +3,7 @@
 Every call still runs at once. A stream is only the time at which its work would have ended.
 """
 
+import abc
 import contextlib
 import ctypes
 import itertools
@@ -101,6 +102,9 @@ def install(device_library):
     global library
     library = device_library
     for name in ("Event", "Stream", "CUDAGraph", "current_stream", "stream"):
+        for base in getattr(getattr(torch.cuda, name), "__bases__", ()):
+            if isinstance(base, abc.ABCMeta):  # which Dynamo insists on in torch 2.5
+                base.register(globals()[name])
         setattr(torch.cuda, name, globals()[name])
     torch.cuda.is_current_stream_capturing = lambda: CUDAGraph.is_capturing
 

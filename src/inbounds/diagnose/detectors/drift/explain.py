@@ -33,8 +33,9 @@ from inbounds.diagnose.render import chapters
 from inbounds.diagnose.render.rows import call_place, counted
 
 FIXED_ORDER = (
-    "Float atomics are the usual cause. Use an implementation that adds in a fixed order, as "
-    "`inbounds run` does for sampling operators."
+    "Float atomics are the usual cause. Use an implementation that adds in a fixed order. "
+    "`inbounds run --deterministic` has one for PyTorch's, torchvision's and the deformable "
+    "operators."
 )
 EXCUSES = {
     Cause.CUDNN: "varies, as cuDNN may until `torch.backends.cudnn.deterministic` is set",

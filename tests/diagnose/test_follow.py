@@ -2,12 +2,14 @@
 
 import os
 import signal
+from types import SimpleNamespace
 
 import pytest
 
 from inbounds.diagnose import diagnose
 from inbounds.diagnose.diagnosis import SKIPPABLE
-from inbounds.diagnose.driver import supervision
+from inbounds.diagnose.driver import follow, supervision
+from inbounds.diagnose.driver.runs import Run
 from tests.diagnose.fork_server import WITH_DYNAMO
 
 pytestmark = pytest.mark.slow
@@ -41,6 +43,35 @@ def test_a_late_bad_index_is_named_with_hooks_only_near_it(late):
     finding = report.finding
     assert finding and (finding.tensor.label, finding.value, finding.step) == ("`tokens`", "10", 80)
     assert finding.sure and finding.call.occurrence < 79 and finding.tensor.made_at.line == 5
+
+
+@pytest.mark.xdist_group("simulated")
+def test_a_fault_that_the_gpu_reports_late_is_not_blamed_on_a_later_call(diagnosis, simulated_gpu):
+    source = """
+import time, torch, device
+from inbounds.diagnose.probe import gpu
+table, columns = torch.ones(10, 1), torch.zeros(2, dtype=torch.long)
+optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=0.01)
+for step in range(1, 1000):
+    rows = torch.tensor([1, 10 if step == 40 else 2])
+    time.sleep(0.01)
+    torch.ops.simulated.look_up(table, rows, columns, True)
+    optimizer.step()
+    if step == 100: raise RuntimeError(f"CUDA error: {gpu.fault()}")
+"""
+    report = diagnosis(source, seconds=0.1, skip=list(SKIPPABLE), env=simulated_gpu)
+    finding = report.finding
+    assert finding and finding.tensor, report
+    assert (finding.tensor.label, finding.value, finding.step) == ("`rows`", "10", 40)
+
+
+@pytest.mark.parametrize(("steps", "firsts"), [(1000, [997, 952]), (20, [17]), (2, [0])])
+def test_watching_begins_ever_earlier_and_at_last_at_the_start(steps, firsts):
+    moments = [supervision.Moment(step / 8, step, step) for step in range(steps + 1)]
+    process = SimpleNamespace(strand="", ticks=steps)
+    followed = Run(None, None, (), (process,), moments={"": moments})
+    *windows, whole = follow.ever_wider_windows(followed)
+    assert [each[""].first for each in windows] == firsts and whole == {}
 
 
 def test_a_late_nan_that_crashes_nothing_is_traced_to_its_call(late):

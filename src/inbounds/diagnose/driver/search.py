@@ -90,13 +90,13 @@ class _Search:
             if follow.went_wrong(compilation.control):
                 failed = compilation.control
 
-        self.runner.narrow(follow.windows_around_the_end(failed), failed.outcome.seconds)
         is_fault = failed.outcome.kind in (Kind.CUDA_FAULT, Kind.SIGNAL) or failed.failure
         last_stage = Stage.PROVOKE if is_fault else Stage.FIRST_RUN
-        late = examine(self.runner, self.detectors, self.skipped, last_stage)
-        if late.first_run.error and not late.first_run.position.calls:  # it failed sooner this time
-            self.runner.narrow({}, failed.outcome.seconds)
+        for windows in follow.ever_wider_windows(failed):
+            self.runner.narrow(windows, failed.outcome.seconds)
             late = examine(self.runner, self.detectors, self.skipped, last_stage)
+            if not follow.began_too_late(late.first_run):
+                break
 
         self.notes = [note for note in self.notes if note not in wording.all_cut_short()]
         self.notes += [wording.watched_late(failed), *late.notes]

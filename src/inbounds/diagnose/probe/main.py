@@ -82,6 +82,8 @@ def _watch(context: Context, monitor: Monitor) -> None:
     def begin() -> None:
         if backward_graph.current_node() is not None:  # the hook would end with the backward pass
             return
+        if _window(context).first:
+            monitor.on_window_opening()
         watch_this_thread()
         context.watching = True
         if ticks:

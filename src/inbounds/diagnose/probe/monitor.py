@@ -74,6 +74,12 @@ class Monitor:
         self._exceptions: dict[str, Failure] = {}  # by message. The script may yet catch them
         self._logged: set[tuple[type, places.Line]] = set()
 
+    def on_window_opening(self) -> None:
+        """A fault that is still on its way would be blamed on the first call that is watched."""
+        if message := gpu.fault():
+            self._context.emit(Failure(message, self._context.call_id, inside_call=False))
+            self._context.stop()
+
     def on_call(self, call: Call) -> Any:
         if not self._is_watching():
             return call.invoke()

@@ -23,6 +23,9 @@ from tests.support import (
 
 @pytest.fixture(autouse=True)
 def nothing_compiled():
+    """Afterwards too: Dynamo never again compiles a function that broke its graph under `jvp`."""
+    torch.compiler.reset()
+    yield
     torch.compiler.reset()
 
 
@@ -171,6 +174,7 @@ def test_forward_mode_survives_the_compiler(operator):
         return torch.func.jvp(function, tensors, tuple(map(torch.ones_like, tensors)))[1]
 
     assert_close([torch.compile(tangent, backend="aot_eager")(*inputs)], [tangent(*inputs)])
+    assert_close([torch.compile(function, backend="aot_eager")(*inputs)], [function(*inputs)])
 
 
 def test_grid_samples_default_warning_does_not_break_the_graph():

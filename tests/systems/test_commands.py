@@ -4,6 +4,7 @@ The second kind shows that nothing of POSIX or Linux is needed. It says nothing 
 processes or PyTorch behave on the real system.
 """
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -16,6 +17,10 @@ from tests.systems import pretend
 
 pytestmark = pytest.mark.slow
 simulated = pytest.mark.skipif(sys.platform != "linux", reason="it is simulated on Linux")
+needs_our_dcnv4 = pytest.mark.skipif(
+    importlib.util.find_spec("DCNv4") is not None,
+    reason="the real DCNv4 is installed, and does not import with the GPU hidden",
+)
 
 TRAIN = """
 import sys
@@ -64,11 +69,13 @@ def command(request, tmp_path):
     return run
 
 
+@needs_our_dcnv4
 def test_run_switches_the_operators_and_passes_the_status_on(command):
     status, log = command(TRAIN, "run", "--deterministic", "my script.py", "a b", "c")
     assert status == 2 and "inbounds.ops.dcnv4.module True ['a b', 'c']" in log, log
 
 
+@needs_our_dcnv4
 def test_repeat_compares_two_runs(command):
     status, log = command(TRAIN, "repeat", "my script.py")
     assert status == 0 and "identical for 3 steps" in log, log
@@ -81,6 +88,7 @@ def test_diagnose_names_a_tensor_and_says_what_it_could_not_check(command):
     assert status == 1 and "BAD INDEX: `labels`" in log and "Unchecked wrong device" in log, log
 
 
+@needs_our_dcnv4
 def test_an_endless_run_is_stopped(command):
     source = TRAIN.replace("range(3)", "range(10**9)")
     status, log = command(source, "repeat", "--steps", "2", "my script.py")

@@ -5,6 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import inbounds
+from inbounds._compat.compiler import run_while_tracing
 from inbounds._compat.versions import torch_is_older
 from tests.contract.problems import OPERATORS, REGISTERED
 from tests.support import (
@@ -175,6 +176,16 @@ def test_forward_mode_survives_the_compiler(operator):
 
     assert_close([torch.compile(tangent, backend="aot_eager")(*inputs)], [tangent(*inputs)])
     assert_close([torch.compile(function, backend="aot_eager")(*inputs)], [function(*inputs)])
+
+
+@run_while_tracing
+def answer():
+    return 2
+
+
+def test_a_constant_of_the_compiler_replaces_no_global_of_the_same_name():
+    compiled = torch.compile(lambda x: x + answer(), fullgraph=True, backend="eager")
+    assert compiled(torch.ones(1)) == 3 and callable(answer)
 
 
 def test_grid_samples_default_warning_does_not_break_the_graph():

@@ -14,6 +14,7 @@ import torch
 
 from inbounds._base.imports import when_imported
 from inbounds._compat.probe import private
+from inbounds._compat.versions import torch_is_older
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -43,6 +44,10 @@ def is_compiling() -> bool:
 
 def run_while_tracing(function: Function) -> Function:
     """Have Dynamo call the function once, as it traces, and keep the result as a constant."""
+    if torch_is_older((2, 11)):
+        # Its Dynamo may store the result among the caller's globals, under the code's name.
+        code = function.__code__
+        function.__code__ = code.replace(co_name=f"inbounds_constant_{code.co_name}")
     if "torch._dynamo" in sys.modules:
         return torch.compiler.assume_constant_result(function)
     _run_while_tracing.append(function)

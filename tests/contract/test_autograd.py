@@ -6,6 +6,7 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import inbounds
+from tests.contract.test_runtime import skip_if_it_cannot_be_compiled
 from tests.support import (
     CPU,
     TRITON_TARGETS,
@@ -127,9 +128,15 @@ def test_lazily_negated_inputs_and_batched_upstream_gradients(operator, target):
     assert_close([again.detach(), *both], [out, gradient, 2 * gradient])
 
 
-def test_the_reference_keeps_only_its_inputs_for_the_backward_pass(operator):
+@pytest.mark.parametrize("how", ["eager", pytest.param("compiled", marks=pytest.mark.slow)])
+def test_the_reference_keeps_only_its_inputs_for_the_backward_pass(operator, how):
     inputs, kept = [tensor.requires_grad_() for tensor in operator.inputs()], []
     function = operator.on(CPU)
+    if how == "compiled":
+        skip_if_it_cannot_be_compiled(operator)
+        torch.compiler.reset()
+        function = torch.compile(function, fullgraph=True, backend="aot_eager")
+        function(*inputs)
     with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t):
         out = function(*inputs)
     storages = {t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in kept}

@@ -114,7 +114,7 @@ class Operator:
     def _by_reference(self, tensors: tuple[Any, ...], constants: tuple[Any, ...]) -> Any:
         self.check_arguments(*tensors, *constants)
         with without_autocast(tensors[0]):
-            if self.derivatives is None or not _is_eager(tensors):
+            if self.derivatives is None or is_transformed(tensors) or is_exported():
                 return self.reference(*tensors, *constants)
             return recomputed(self.reference, tensors, constants)
 
@@ -124,10 +124,3 @@ class Operator:
             with without_top_function_mode():
                 return self(backend, *arguments)
         return self.forward_op(*arguments)
-
-
-def _is_eager(tensors: Sequence[Tensor | None]) -> bool:
-    """Unlike `is_plain_eager`, this overlooks modes: a result must not change when one looks on."""
-    if torch.compiler.is_compiling() or is_transformed(tensors) or is_exported():
-        return False
-    return all(tensor is None or type(tensor) in (Tensor, torch.nn.Parameter) for tensor in tensors)

@@ -2,7 +2,8 @@
 
 A reference is made of large temporary tensors, and autograd would keep them all. So its forward
 pass runs unrecorded, and once more when a gradient is wanted. Neither run needs a second
-derivative, which lets them use a fused operator that has none: see `is_first_order`.
+derivative, which lets them use a fused operator that has none: see `is_first_order`. Under
+torch.compile, gradient checkpointing tells the compiler to keep as little.
 """
 
 import threading
@@ -42,8 +43,25 @@ def _first_order(holds: bool) -> Iterator[None]:
 def recomputed(
     reference: Callable[..., Any], tensors: Sequence[Tensor | None], constants: Sequence[Any]
 ) -> Any:
-    """`reference(*tensors, *constants)`, for a call that no tracer or transform is watching."""
-    return _Recomputed.apply(*tensors, lambda *tensors: reference(*tensors, *constants))
+    """`reference(*tensors, *constants)`, for a call that is neither transformed nor exported."""
+
+    def function(*tensors: Any) -> Any:
+        return reference(*tensors, *constants)
+
+    if torch.compiler.is_dynamo_compiling():
+        from torch.utils.checkpoint import checkpoint  # slow to import in an older torch
+
+        return checkpoint(function, *tensors, use_reentrant=False, preserve_rng_state=False)
+    if _is_eager(tensors):
+        return _Recomputed.apply(*tensors, function)
+    return function(*tensors)
+
+
+def _is_eager(tensors: Sequence[Tensor | None]) -> bool:
+    """Unlike `is_plain_eager`, this overlooks modes: a result must not change when one looks on."""
+    if torch.compiler.is_compiling():
+        return False
+    return all(tensor is None or type(tensor) in (Tensor, torch.nn.Parameter) for tensor in tensors)
 
 
 class _Recomputed(torch.autograd.Function):

@@ -83,7 +83,7 @@ def test_a_seed_reaches_every_generator_and_two_of_numpys_still_differ():
     assert np.random.default_rng().random() not in draws(5)
 
 
-@pytest.mark.parametrize("seed", [-1, 2**32, 1.5, "1"])
+@pytest.mark.parametrize("seed", [-1, 2**32, 1.5, "1", False])
 def test_a_bad_seed_is_refused_before_anything_changes(seed):
     with pytest.raises(inbounds.ArgumentError, match="`seed` is"):
         inbounds.deterministic(seed)

@@ -16,7 +16,7 @@ LIMIT = 2**32  # of NumPy's seeds and of PYTHONHASHSEED
 
 
 def checked(seed: Any) -> int:
-    if not hasattr(seed, "__index__") or not 0 <= seed < LIMIT:
+    if isinstance(seed, bool) or not hasattr(seed, "__index__") or not 0 <= seed < LIMIT:
         raise ArgumentError(f"`seed` is {seed!r}. Pass a whole number from 0 to {LIMIT - 1}.")
     return int(seed)
 

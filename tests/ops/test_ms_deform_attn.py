@@ -192,6 +192,36 @@ class TestTheLayer:
         with torch.autocast("cpu"):
             assert_close([layer(*arguments)], [expected], torch.bfloat16, roundings=8)
 
+    def test_it_compiles_whole_when_the_shapes_come_from_maps_of_any_size(self):
+        layer = inbounds.MSDeformAttn(8, 1, 2, 2)
+
+        def attend(maps):
+            tokens = maps.flatten(2).mT
+            return layer(tokens, tokens[..., None, :2].sigmoid(), tokens, [maps.shape[2:]], None)
+
+        compiled = torch.compile(attend, backend="eager", fullgraph=True)
+        for maps in (seeded(2, 8, 6, 7).float(), seeded(2, 8, 9, 5).float()):
+            assert_close([compiled(maps)], [attend(maps)])
+
+    @pytest.mark.parametrize(
+        ("wrong", "words"),
+        [
+            ({"query": torch.ones(30, 2, 8)}, "`query` has shape"),
+            ({"input_padding_mask": torch.ones(2, 5).bool()}, "`input_padding_mask` has shape"),
+            ({"input_spatial_shapes": None}, "`spatial_shapes` is None"),
+        ],
+    )
+    def test_a_wrong_argument_is_named(self, wrong, words):
+        arguments = {
+            "query": torch.ones(2, 30, 8),
+            "reference_points": torch.rand(2, 30, 2, 2),
+            "input_flatten": torch.ones(2, 30, 8),
+            "input_spatial_shapes": self.SHAPES,
+            "input_level_start_index": None,
+        }
+        with pytest.raises(inbounds.ArgumentError, match=words):
+            inbounds.MSDeformAttn(8, 2, 2, 2)(**arguments | wrong)
+
     def test_wrong_reference_points_are_named(self):
         layer, tokens = inbounds.MSDeformAttn(8, 2, 2, 2), torch.randn(2, 30, 8)
         with pytest.raises(inbounds.ArgumentError, match="`reference_points` has shape"):

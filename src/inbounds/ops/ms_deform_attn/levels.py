@@ -26,7 +26,7 @@ def as_tensors(value: Tensor, shapes: Shapes, starts: Starts) -> tuple[Tensor, T
         return shapes, starts
     checks.dimensions("value", value, {4: "(N, S, heads, channels)"})
     known_shapes, known_starts = _on_the_host(shapes), _on_the_host(starts)
-    if known_shapes is not None:
+    if known_shapes is not None or shapes is None:
         sizes = _sizes_of(known_shapes)
         if starts is None:
             starts = known_starts = [0, *itertools.accumulate(sizes)][:-1]

@@ -79,8 +79,11 @@ class MSDeformAttn(nn.Module):
             input_padding_mask: (N, S), true for each pixel that is to count as zero.
         """
         self._check_tokens(query=query, input_flatten=input_flatten)
+        because = "it has as many images as `input_flatten`, and they are its first axis"
+        checks.shape("query", query, (input_flatten.shape[0], *query.shape[1:]), because)
         value = self.value_proj(input_flatten)
         if input_padding_mask is not None:
+            _check_padding_mask(input_padding_mask, value)
             value = value.masked_fill(input_padding_mask.unsqueeze(-1), 0)
         value = value.unflatten(2, (self.n_heads, self.d_model // self.n_heads))
         shapes, starts = levels.as_tensors(value, input_spatial_shapes, input_level_start_index)
@@ -117,3 +120,10 @@ class MSDeformAttn(nn.Module):
 
 class FlashDeformAttn(MSDeformAttn):
     """The DCNv4 package's name for :class:`MSDeformAttn`. Their checkpoints are the same."""
+
+
+def _check_padding_mask(mask: Tensor, value: Tensor) -> None:
+    checks.tensors(input_padding_mask=mask)
+    if mask.dim() and mask.shape[-1] != 1:  # an axis of 1 is broadcast
+        because = "pass one flag for each pixel of `input_flatten`"
+        checks.shape("input_padding_mask", mask, (*mask.shape[:-1], value.shape[1]), because)

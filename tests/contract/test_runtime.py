@@ -97,6 +97,14 @@ def test_compiles_to_one_graph(operator, target):
 
 
 @pytest.mark.slow
+def test_compiles_to_one_graph_for_any_size(operator):
+    skip_if_it_cannot_be_compiled(operator)
+    function, inputs = operator.on(CPU), operator.inputs()
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="eager")
+    assert_close(evaluate(compiled, inputs), evaluate(function, inputs))
+
+
+@pytest.mark.slow
 def test_the_compiler_is_shown_no_scatter_that_it_would_make_atomic(operator):
     skip_if_it_cannot_be_compiled(operator)
     names = compiled_operators(operator.on(CPU), lambda f: evaluate(f, operator.inputs()))

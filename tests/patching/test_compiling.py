@@ -123,6 +123,19 @@ def test_the_compiler_traces_a_call_that_stays_upstream_whole(routed):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("is_list", [False, True])
+def test_the_compiler_traces_roi_align_whole_in_deterministic_mode(device, is_list):
+    x, boxes = torch.randn(1, 2, 5, 5, device=device), torch.tensor([[0.0, 0, 0, 3, 3]]).to(device)
+    arguments = (x, [boxes[:, 1:]] if is_list else boxes, 2)
+    expected = torchvision.ops.roi_align(*arguments)
+    with inbounds.deterministic():
+        compiled = torch.compile(
+            lambda *a: torchvision.ops.roi_align(*a), fullgraph=True, backend="eager"
+        )
+        assert_close([compiled(*arguments)], [expected])
+
+
+@pytest.mark.slow
 def test_the_compiler_traces_the_stand_in_whole(device, packages):
     compiled = torch.compile(
         lambda *a: inbounds.dcnv4(*a, groups=1), fullgraph=True, backend="eager"

@@ -22,9 +22,14 @@ def one_of(name: str, value: object, choices: Collection[str]) -> None:
         raise ArgumentError(f"`{name}` is {value!r}, which is not supported. Pass one of {listed}.")
 
 
+def is_integer(value: object) -> bool:
+    # torch.compile takes a size that varies for an int, but may refuse to look for its attributes.
+    return isinstance(value, int) or hasattr(value, "__index__")
+
+
 def at_least(name: str, minimum: int, *values: int) -> None:
     for value in values:
-        if not hasattr(value, "__index__"):
+        if not is_integer(value):
             raise ArgumentError(f"`{name}` is {value!r}, which is not an integer. Pass one.")
         if value < minimum:
             raise ArgumentError(f"`{name}` is {value}, which is too small. Pass {minimum} or more.")

@@ -80,7 +80,7 @@ def can_align(input: Tensor, boxes: Any, *options: Any) -> bool:
 
     Its stand-in is avoided without Triton too, because it is wrong for boxes that leave the image.
     """
-    tensors, columns = (boxes, 4) if isinstance(boxes, list | tuple) else ([boxes], 5)
+    tensors, columns = (boxes, 4) if isinstance(boxes, (list, tuple)) else ([boxes], 5)
     are_boxes = all(
         isinstance(t, Tensor) and t.dim() == 2 and t.shape[1] == columns for t in tensors
     )

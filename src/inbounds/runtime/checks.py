@@ -7,6 +7,7 @@ from torch import Tensor
 
 from inbounds._base.errors import ArgumentError as ArgumentError
 from inbounds._base.errors import at_least as at_least
+from inbounds._base.errors import is_integer as is_integer
 from inbounds._base.errors import one_of as one_of
 from inbounds._base.strides import extent
 from inbounds.runtime.dtypes import FLOATS, accumulation_dtype

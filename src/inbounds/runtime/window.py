@@ -41,9 +41,10 @@ def pair(name: str, value: Any) -> tuple[int, int]:
         return value, value
     if type(value) is tuple and len(value) == 2 and type(value[0]) is type(value[1]) is int:
         return value
-    several = isinstance(value, (list, tuple)) or hasattr(value, "__len__")
+    is_one = isinstance(value, int)
+    several = not is_one and (isinstance(value, (list, tuple)) or hasattr(value, "__len__"))
     values = list(value) if several else [value, value]
-    if len(values) != 2 or not all(hasattr(item, "__index__") for item in values):
+    if len(values) != 2 or not all(checks.is_integer(item) for item in values):
         raise checks.ArgumentError(
             f"`{name}` is {value!r}. Pass an integer or a (height, width) pair."
         )
